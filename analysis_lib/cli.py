@@ -1,0 +1,23 @@
+"""The ``chromatin-book`` command: argument parsing only. Imports are late, so that it starts fast."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="Build the chromatin imaging book, or run its analyses on your own data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    """Run the command, turning an expected failure into one line and a non-zero exit."""
+    try:
+        app()
+    except (ValueError, OSError, MemoryError, RuntimeError, ImportError) as error:
+        sys.exit(f"Error: {' '.join(str(error).split())}")

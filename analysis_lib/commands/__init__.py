@@ -1,0 +1,1 @@
+"""The work behind the ``chromatin-book`` commands that analyse data."""

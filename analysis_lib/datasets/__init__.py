@@ -1,0 +1,4 @@
+"""The public data sets: verified files, loaders and simulated substitutes."""
+
+from analysis_lib.datasets.catalogue import Source, for_chapter, load, simulate
+from analysis_lib.datasets.store import ChecksumError, DataUnavailable, fetch, manifest, path

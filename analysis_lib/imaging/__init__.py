@@ -1,0 +1,1 @@
+"""3D images of chromatin: reading, segmentation, features and open/closed models."""

@@ -1,0 +1,1 @@
+"""Turning the notebooks into a static book."""

@@ -1,0 +1,37 @@
+"""Names and colours shared by every figure. The palette is Okabe and Ito's, for colour-blindness."""
+
+from typing import Any
+
+BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
+VERMILION, SKY, DARK, GREY = "#D55E00", "#56B4E9", "#333333", "#999999"
+MISSING = "#D9D9D9"
+
+#: Key -> (name, colour). Keys are the values of ``impute(method=...)`` where there is one.
+_METHODS = {
+    "raw": ("Raw", DARK),
+    "linear": ("Linear", ORANGE),
+    "linear_flat": ("Linear, flat ends", "#8C6D1F"),
+    "cubic": ("Cubic spline", PINK),
+    "mean": ("Mean imputation", GREY),
+    "snapfish": ("SnapFISH-IMPUTE", BLUE),
+    "polymer": ("Polymer draw", GREEN),
+    "polymer_mean": ("Polymer mean", VERMILION),
+    "polymer_pooled": ("Polymer draws, pooled", SKY),
+}
+METHOD_NAMES = {key: name for key, (name, _) in _METHODS.items()}
+METHOD_COLOURS = {key: colour for key, (_, colour) in _METHODS.items()}
+CLASS_COLOURS = {"open": GREEN, "closed": BLUE}
+#: For groups that are neither methods nor classes, such as batches or cell lines.
+GROUP_COLOURS = (DARK, VERMILION, SKY, ORANGE, PINK, GREEN, BLUE, GREY, "#F0E442")
+
+RC_PARAMS: dict[Any, Any] = {
+    "figure.figsize": (7.5, 3.4),
+    "figure.dpi": 100,
+    "figure.constrained_layout.use": True,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "image.interpolation": "nearest",
+}
