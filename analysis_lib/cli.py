@@ -1,8 +1,6 @@
-"""The ``chromatin-book`` command: argument parsing only. Imports are late, so that it starts fast."""
+"""The ``chromatin-book`` command. Each subcommand imports late, so that it starts fast."""
 
 import sys
-from pathlib import Path
-from typing import Annotated
 
 import typer
 

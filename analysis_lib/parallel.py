@@ -59,7 +59,7 @@ def pool(executor: Executor | None) -> Iterator[Executor]:
 
 
 def split(count: int, parts: int, *, multiple: int = 1) -> list[slice]:
-    """Cut ``range(count)`` into at most ``parts`` slices that start at multiples of ``multiple``."""
+    """Cut ``range(count)`` into at most ``parts`` slices, each from a multiple of ``multiple``."""
     blocks = -(-count // multiple)
     parts = max(1, min(parts, blocks))
     edges = [min(count, blocks * part // parts * multiple) for part in range(parts + 1)]

@@ -1,4 +1,4 @@
-"""Names and colours shared by every figure. The palette is Okabe and Ito's, for colour-blindness."""
+"""Names and colours shared by every figure, from Okabe and Ito's colour-blind-safe palette."""
 
 from typing import Any
 

@@ -22,7 +22,12 @@ class ChecksumError(ValueError):
 
 @cache
 def _files() -> pd.DataFrame:
-    table = pd.read_csv(MANIFEST / "files.csv", keep_default_na=False)
+    table = pd.read_csv(
+        MANIFEST / "files.csv",
+        keep_default_na=False,
+        na_values={"bytes": [""]},
+        dtype={"bytes": "Int64"},
+    )
     return table.assign(default=table["default"] == "yes")
 
 
@@ -50,9 +55,8 @@ def find_local(dataset: str, file: str) -> Path | None:
 
 
 def _verify(path: Path, entry: pd.Series, remedy: str) -> None:
-    if path.stat().st_size != entry["bytes"] or (
-        entry["sha256"] and pooch.file_hash(str(path)) != entry["sha256"]
-    ):
+    wrong_size = pd.notna(entry["bytes"]) and path.stat().st_size != entry["bytes"]
+    if wrong_size or (entry["sha256"] and pooch.file_hash(str(path)) != entry["sha256"]):
         raise ChecksumError(
             f"{entry['dataset']}/{entry['file']} does not match the manifest's size and "
             f"SHA-256. {remedy}"
@@ -100,10 +104,7 @@ def path(dataset: str, file: str, *, download: bool | None = None) -> Path:
     else:
         raise DataUnavailable(f"{dataset}/{file} is not here. Run: chromatin-book fetch {dataset}")
     if not entry["sha256"]:
-        warnings.warn(
-            f"{dataset}/{file} is unverified: its size matches, but no SHA-256 is known.",
-            stacklevel=2,
-        )
+        warnings.warn(f"{dataset}/{file} is unverified: no SHA-256 is known.", stacklevel=2)
     return found
 
 

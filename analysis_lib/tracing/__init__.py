@@ -1,12 +1,6 @@
 """Chromatin traces: reading, imputing, loop calling, evaluation and simulation."""
 
-from analysis_lib.tracing.distances import (
-    distance_map,
-    map_correlation,
-    mean_imputed_distances,
-    pair_distances,
-    pair_moments,
-    to_map,
-)
-from analysis_lib.tracing.traces import Traces
-from analysis_lib.tracing.simulation import simulate_traces
+import lazy_loader
+
+# The names are in __init__.pyi. Each is imported on first use, so that commands start fast.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -40,7 +40,7 @@ def simulate_traces(
     step_nm
         The root-mean-square distance of loci 25 kb apart, before noise.
     exponent
-        Distance grows as separation to this power: 1/3 for a crumpled globule, 1/2 for a random walk.
+        Distance grows as separation to this power: 1/3 in a crumpled globule, 1/2 in a random walk.
     noise_nm
         The SD of the localisation error in x, y and z.
     """
