@@ -82,7 +82,8 @@ def as_finished(
     waiting = enumerate(tasks)
     running: dict[Future[Result], int] = {}
     # Unless disabled here, tqdm decides: TQDM_DISABLE hides every bar in the rendered book.
-    hidden = {} if label else {"disable": True}
+    # Work inside another task has no bar of its own.
+    hidden = {} if label and executor is not SERIAL else {"disable": True}
     with (
         pool(executor) as workers,
         tqdm(total=total, desc=label, delay=2, leave=False, **hidden) as progress,
@@ -108,8 +109,9 @@ def run_tasks(
     *,
     executor: Executor | None = None,
     label: str | None = None,
+    total: int | None = None,
 ) -> list[Result]:
     """Return ``[function(*task) for task in tasks]``, computed on the executor."""
-    total = len(tasks) if isinstance(tasks, list) else None
+    total = len(tasks) if isinstance(tasks, list) else total
     results = dict(as_finished(function, tasks, executor=executor, label=label, total=total))
     return [results[index] for index in range(len(results))]

@@ -8,7 +8,7 @@ from .distances import (
     to_map,
 )
 from .holdout import hide_spots, holdout
-from .imputation import impute, impute_regions
+from .imputation import impute, impute_each, impute_regions
 from .loops import call_loops, read_bedpe, write_bedpe
 from .polymer import PolymerModel, fit_polymer
 from .reading import read_traces

@@ -1,0 +1,226 @@
+"""From target distances back to 3D positions, by L-BFGS on the normalised misfit (Eq. 7-11).
+
+The loss is the sum, over pairs with a missing spot, of ``(z(distance) - z(target)) ** 2``. Its
+pair loop is in single precision with its own logarithm and exponential, because the C library's
+would stop it from being vectorised. The optimiser is in double precision.
+"""
+
+import numba
+import numpy as np
+from numpy import float32 as f32
+
+from analysis_lib.tracing.normalisation import Normalisation
+
+#: SciPy's defaults for L-BFGS-B, which the authors use. The gradient is per nm.
+MEMORY, GRADIENT_TOLERANCE, LOSS_TOLERANCE, MAX_EVALUATIONS = 10, 1e-5, 2.2e-9, 15_000
+
+_LANES = 16
+_kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+# For code that tests for NaN, which fastmath assumes away.
+_strict_kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+
+
+@_kernel
+def _log2(x: np.float32) -> np.float32:
+    bits = np.float32(x).view(np.int32)
+    exponent = np.int32(np.int32(bits - 0x3F3504F3) >> 23)
+    mantissa = np.int32(bits - (exponent << 23)).view(np.float32)
+    # The series of 2 atanh(s) / ln 2. The mantissa is within a factor of sqrt(2) of 1.
+    s = (mantissa - f32(1)) / (mantissa + f32(1))
+    t = s * s
+    series = f32(2.88539008) + t * (f32(0.96179669) + t * (f32(0.5770780) + t * f32(0.4219)))
+    return f32(exponent) + s * series
+
+
+@_kernel
+def _exp2m1(x: np.float32) -> np.float32:
+    """``2 ** x - 1``, accurate near 0, where the Box-Cox transform divides it by its power."""
+    x = min(max(x, f32(-30)), f32(30))
+    whole = np.rint(x)
+    t = (x - whole) * f32(0.69314718)
+    tail = f32(1 / 24) + t * (f32(1 / 120) + t * f32(1 / 720))
+    part = t + t * t * (f32(0.5) + t * (f32(1 / 6) + t * tail))
+    scale = np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+    return scale * part + (scale - f32(1))
+
+
+@_kernel
+def _evaluate(x: np.ndarray, spots: np.ndarray, terms: np.ndarray, gradient: np.ndarray) -> float:
+    """The loss at ``x``, the flattened positions of the free spots, which lead ``spots``."""
+    free, loss = len(terms), 0.0
+    for i in range(free):
+        for axis in range(3):
+            spots[axis, i] = x[3 * i + axis]
+    for i in range(free):
+        xi, yi, zi = spots[0, i], spots[1, i], spots[2, i]
+        gx = gy = gz = row = f32(0)
+        for j in range(spots.shape[1]):
+            dx, dy, dz = xi - spots[0, j], yi - spots[1, j], zi - spots[2, j]
+            square = dx * dx + dy * dy + dz * dz + f32(1e-8)
+            half_power, gain = terms[i, 0, j], terms[i, 2, j]
+            value = gain * _exp2m1(half_power * _log2(square * terms[i, 1, j]))
+            misfit = value - terms[i, 3, j]
+            pull = misfit * (value + gain) * half_power / square
+            gx, gy, gz = gx + pull * dx, gy + pull * dy, gz + pull * dz
+            row += misfit * misfit * spots[3, j]
+        gradient[3 * i], gradient[3 * i + 1], gradient[3 * i + 2] = 4 * gx, 4 * gy, 4 * gz
+        loss += row
+    return loss
+
+
+@_kernel
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for k in range(len(a)):
+        total += a[k] * b[k]
+    return total
+
+
+@_kernel
+def _minimise(x: np.ndarray, spots: np.ndarray, terms: np.ndarray) -> int:
+    """Move ``x`` to a local minimum by L-BFGS with a strong Wolfe line search."""
+    n = len(x)
+    gradient, new_gradient, new_x, direction = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    moves, changes = np.empty((MEMORY, n)), np.empty((MEMORY, n))
+    curvatures, weights = np.empty(MEMORY), np.empty(MEMORY)
+    loss, evaluations, stored, scale = _evaluate(x, spots, terms, gradient), 1, 0, 0.0
+    while evaluations < MAX_EVALUATIONS:
+        steep = False
+        for k in range(n):
+            direction[k] = -gradient[k]
+            steep |= abs(gradient[k]) > GRADIENT_TOLERANCE
+        if not steep:
+            break
+        oldest = max(0, stored - MEMORY)
+        for age in range(stored - 1, oldest - 1, -1):
+            m = age % MEMORY
+            weight = weights[m] = _dot(moves[m], direction) * curvatures[m]
+            for k in range(n):
+                direction[k] -= weight * changes[m, k]
+        if stored == 0:
+            scale = 1 / np.sqrt(_dot(gradient, gradient))
+        for k in range(n):
+            direction[k] *= scale
+        for age in range(oldest, stored):
+            m = age % MEMORY
+            weight = weights[m] - _dot(changes[m], direction) * curvatures[m]
+            for k in range(n):
+                direction[k] += weight * moves[m, k]
+
+        slope = _dot(gradient, direction)
+        step, short, long, short_slope, accepted = 1.0, 0.0, 0.0, slope, False
+        for _ in range(25):
+            for k in range(n):
+                new_x[k] = x[k] + step * direction[k]
+            new_loss = _evaluate(new_x, spots, terms, new_gradient)
+            new_slope = _dot(new_gradient, direction)
+            evaluations += 1
+            # Near the minimum, rounding hides the fall in the loss, and the slopes decide.
+            fell = new_loss <= loss + 1e-3 * step * slope + 2e-6 * loss
+            accepted = fell and abs(new_slope) <= -0.9 * slope
+            if accepted:
+                break
+            if fell and new_slope < 0:
+                short, short_slope = step, new_slope
+                step = (short + long) / 2 if long else 4 * step
+            else:
+                root = short_slope / (short_slope - new_slope) if new_slope > 0 else 0.3
+                long, step = step, short + (step - short) * min(max(root, 0.1), 0.9)
+        if not accepted:
+            if stored == 0:
+                break
+            stored = 0
+            continue
+
+        m = stored % MEMORY
+        for k in range(n):
+            moves[m, k], changes[m, k] = new_x[k] - x[k], new_gradient[k] - gradient[k]
+            x[k], gradient[k] = new_x[k], new_gradient[k]
+        curvatures[m] = 1 / (step * (new_slope - slope))
+        scale = 1 / (curvatures[m] * _dot(changes[m], changes[m]))
+        loss, stored = new_loss, stored + 1
+        if -step * (slope + new_slope) / 2 <= LOSS_TOLERANCE * max(loss, 1.0):
+            break
+    return evaluations
+
+
+@_strict_kernel
+def _set_up(
+    start: np.ndarray, observed: np.ndarray, targets: np.ndarray, constants: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Lay one trace out for ``_evaluate``: its free loci, ``x``, ``spots`` and ``terms``."""
+    loci = len(start)
+    order, free, placed = np.empty(loci, np.int64), 0, 0
+    for measured in (False, True):
+        free = placed
+        for i in range(loci):
+            if observed[i] == measured and not np.isnan(start[i, 0]):
+                order[placed] = i
+                placed += 1
+    width = -(-placed // _LANES) * _LANES
+    x, spots = np.empty(3 * free), np.zeros((4, width), np.float32)
+    terms = np.zeros((free, 4, width), np.float32)
+    for a in range(placed):
+        # A pair of free spots is met twice, so each meeting counts half.
+        spots[3, a] = 0.5 if a < free else 1
+        for axis in range(3):
+            spots[axis, a] = start[order[a], axis]
+    for a in range(free):
+        for axis in range(3):
+            x[3 * a + axis] = start[order[a], axis]
+        for b in range(placed):
+            i, j = min(order[a], order[b]), max(order[a], order[b])
+            pair = i * (2 * loci - i - 1) // 2 + j - i - 1
+            if i != j and not np.isnan(targets[pair]):
+                for term in range(3):
+                    terms[a, term, b] = constants[pair, term]
+                terms[a, 3, b] = max(targets[pair], constants[pair, 3]) ** 2
+        for b in range(width):
+            relative = terms[a, 3, b] * terms[a, 1, b]
+            terms[a, 3, b] = terms[a, 2, b] * _exp2m1(terms[a, 0, b] * _log2(relative))
+    return order[:free], x, spots, terms
+
+
+@_strict_kernel
+def _recover(
+    xyz: np.ndarray, observed: np.ndarray, targets: np.ndarray, constants: np.ndarray
+) -> int:
+    evaluations = 0
+    for trace in range(len(xyz)):
+        free, x, spots, terms = _set_up(xyz[trace], observed[trace], targets[trace], constants)
+        evaluations += _minimise(x, spots, terms)
+        for k in range(len(x)):
+            xyz[trace, free[k // 3], k % 3] = x[k]
+    return evaluations
+
+
+def loss_constants(normalisation: Normalisation) -> np.ndarray:
+    """The normalisation in the form that the pair loop reads, a row per pair."""
+    n = normalisation
+    return np.stack([n.power / 2, n.scale_nm**-2, 1 / (n.power * n.sd), n.shortest_nm], axis=1)
+
+
+def recover(
+    start_nm: np.ndarray, observed: np.ndarray, targets_nm: np.ndarray, constants: np.ndarray
+) -> np.ndarray:
+    """Move each trace's unobserved spots from ``start_nm`` to fit its target distances.
+
+    Spots that start as NaN stay so, and NaN targets are left out of the loss.
+    """
+    # Single precision is too coarse for stage coordinates, so work from a measured spot.
+    origin = start_nm[np.arange(len(start_nm)), observed.argmax(axis=1)][:, None]
+    xyz = start_nm - origin
+    _recover(xyz, np.array(observed), targets_nm, constants)
+    return xyz + origin
+
+
+def loss_and_gradient(
+    xyz_nm: np.ndarray, observed: np.ndarray, targets_nm: np.ndarray, constants: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """One trace's loss, and its ``(loci, 3)`` gradient per nm, which is zero at measured spots."""
+    centred = xyz_nm - xyz_nm[observed.argmax()]
+    free, x, spots, terms = _set_up(centred, np.array(observed), targets_nm, constants)
+    flat, gradient = np.empty_like(x), np.zeros_like(centred)
+    loss = _evaluate(x, spots, terms, flat)
+    gradient[free] = flat.reshape(-1, 3)
+    return loss, gradient
