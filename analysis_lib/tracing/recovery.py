@@ -1,13 +1,15 @@
 """From target distances back to 3D positions, by L-BFGS on the normalised misfit (Eq. 7-11).
 
-The loss is the sum, over pairs with a missing spot, of ``(z(distance) - z(target)) ** 2``. Its
-pair loop is in single precision with its own logarithm and exponential, because the C library's
-would stop it from being vectorised. The optimiser is in double precision.
+The loss is the sum, over pairs with a missing spot, of ``(z(distance) - z(target)) ** 2``. It is
+computed in single precision with its own logarithm and exponential, because the C library's would
+stop the loops from being vectorised. numba's cache misses edits to a callee in another file, so
+the loss and its optimiser share this one.
 """
 
 import numba
 import numpy as np
 from numpy import float32 as f32
+from numpy import uint64 as u64
 
 from analysis_lib.tracing.normalisation import Normalisation
 
@@ -15,6 +17,8 @@ from analysis_lib.tracing.normalisation import Normalisation
 MEMORY, GRADIENT_TOLERANCE, LOSS_TOLERANCE, MAX_EVALUATIONS = 10, 1e-5, 2.2e-9, 15_000
 
 _LANES = 16
+# The rows of `terms`, which has a column for each free spot and partner. The last two are scratch.
+_HALF_POWER, _INVERSE_SCALE, _GAIN, _TARGET, _A, _B = range(6)
 _kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 # For code that tests for NaN, which fastmath assumes away.
 _strict_kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -25,7 +29,7 @@ def _log2(x: np.float32) -> np.float32:
     bits = np.float32(x).view(np.int32)
     exponent = np.int32(np.int32(bits - 0x3F3504F3) >> 23)
     mantissa = np.int32(bits - (exponent << 23)).view(np.float32)
-    # The series of 2 atanh(s) / ln 2. The mantissa is within a factor of sqrt(2) of 1.
+    # 2 atanh(s) / ln 2, for a mantissa within sqrt(2) of 1. The last term stands for the rest too.
     s = (mantissa - f32(1)) / (mantissa + f32(1))
     t = s * s
     series = f32(2.88539008) + t * (f32(0.96179669) + t * (f32(0.5770780) + t * f32(0.4219)))
@@ -46,78 +50,110 @@ def _exp2m1(x: np.float32) -> np.float32:
 
 @_kernel
 def _evaluate(x: np.ndarray, spots: np.ndarray, terms: np.ndarray, gradient: np.ndarray) -> float:
-    """The loss at ``x``, the flattened positions of the free spots, which lead ``spots``."""
-    free, loss = len(terms), 0.0
+    """The loss at ``x``, the flattened positions of the free spots, which lead ``spots``.
+
+    Short loops over a cache-sized run of pairs are two or three times as fast as one long loop.
+    """
+    width, loss = spots.shape[1], 0.0
+    free, rows_at_once = terms.shape[1] // width, max(1, 2048 // width)
     for i in range(free):
         for axis in range(3):
             spots[axis, i] = x[3 * i + axis]
-    for i in range(free):
-        xi, yi, zi = spots[0, i], spots[1, i], spots[2, i]
-        gx = gy = gz = row = f32(0)
-        for j in range(spots.shape[1]):
-            dx, dy, dz = xi - spots[0, j], yi - spots[1, j], zi - spots[2, j]
-            square = dx * dx + dy * dy + dz * dz + f32(1e-8)
-            half_power, gain = terms[i, 0, j], terms[i, 2, j]
-            value = gain * _exp2m1(half_power * _log2(square * terms[i, 1, j]))
-            misfit = value - terms[i, 3, j]
-            pull = misfit * (value + gain) * half_power / square
-            gx, gy, gz = gx + pull * dx, gy + pull * dy, gz + pull * dz
-            row += misfit * misfit * spots[3, j]
-        gradient[3 * i], gradient[3 * i + 1], gradient[3 * i + 2] = 4 * gx, 4 * gy, 4 * gz
-        loss += row
+    for first in range(0, free, rows_at_once):
+        rows = min(rows_at_once, free - first)
+        # Unsigned indices need no check for negative values, which would prevent vectorising.
+        start, count = u64(first * width), u64(rows * width)
+        for r in range(rows):
+            xi, yi, zi = spots[0, first + r], spots[1, first + r], spots[2, first + r]
+            for j in range(u64(width)):
+                dx, dy, dz = xi - spots[0, j], yi - spots[1, j], zi - spots[2, j]
+                terms[_A, u64(r * width) + j] = dx * dx + dy * dy + dz * dz + f32(1e-8)
+        for k in range(count):
+            relative = terms[_A, k] * terms[_INVERSE_SCALE, start + k]
+            terms[_B, k] = terms[_HALF_POWER, start + k] * _log2(relative)
+        for k in range(count):
+            terms[_B, k] = terms[_GAIN, start + k] * _exp2m1(terms[_B, k])
+        for k in range(count):
+            misfit = terms[_B, k] - terms[_TARGET, start + k]
+            slope = (terms[_B, k] + terms[_GAIN, start + k]) * terms[_HALF_POWER, start + k]
+            terms[_A, k], terms[_B, k] = misfit * slope / terms[_A, k], misfit * misfit
+        for r in range(rows):
+            i, gx, gy, gz, row = first + r, f32(0), f32(0), f32(0), f32(0)
+            xi, yi, zi = spots[0, i], spots[1, i], spots[2, i]
+            for j in range(u64(width)):
+                pull = terms[_A, u64(r * width) + j]
+                gx += pull * (xi - spots[0, j])
+                gy += pull * (yi - spots[1, j])
+                gz += pull * (zi - spots[2, j])
+                row += terms[_B, u64(r * width) + j] * spots[3, j]
+            gradient[3 * i], gradient[3 * i + 1], gradient[3 * i + 2] = 4 * gx, 4 * gy, 4 * gz
+            loss += row
     return loss
 
 
 @_kernel
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = 0.0
-    for k in range(len(a)):
-        total += a[k] * b[k]
+def _aligned_zeros(rows: int, width: int) -> np.ndarray:
+    """Rows that start on cache lines, given a width that is a multiple of ``_LANES``."""
+    buffer = np.zeros(rows * width + _LANES, np.float32)
+    skip = (64 - np.int64(buffer.ctypes.data) % 64) // 4
+    return buffer[skip : skip + rows * width].reshape(rows, width)
+
+
+@_kernel
+def _dot(vectors: np.ndarray, a: int, b: int) -> float:
+    total = f32(0)
+    for k in range(vectors.shape[1]):
+        total += vectors[a, k] * vectors[b, k]
     return total
+
+
+@_kernel
+def _add(vectors: np.ndarray, to: int, weight: float, row: int) -> None:
+    for k in range(vectors.shape[1]):
+        vectors[to, k] += f32(weight) * vectors[row, k]
 
 
 @_kernel
 def _minimise(x: np.ndarray, spots: np.ndarray, terms: np.ndarray) -> int:
     """Move ``x`` to a local minimum by L-BFGS with a strong Wolfe line search."""
     n = len(x)
-    gradient, new_gradient, new_x, direction = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
-    moves, changes = np.empty((MEMORY, n)), np.empty((MEMORY, n))
+    # Rows of `v`: the stored moves, the gradient's changes over them, and then these three.
+    direction, gradient, new_gradient = 2 * MEMORY, 2 * MEMORY + 1, 2 * MEMORY + 2
+    v = _aligned_zeros(2 * MEMORY + 3, -(-n // 64) * 64)
+    new_x, trial_gradient = np.empty(n), v[new_gradient]
     curvatures, weights = np.empty(MEMORY), np.empty(MEMORY)
-    loss, evaluations, stored, scale = _evaluate(x, spots, terms, gradient), 1, 0, 0.0
+    loss, evaluations, stored, scale = _evaluate(x, spots, terms, v[gradient]), 1, 0, 0.0
     while evaluations < MAX_EVALUATIONS:
         steep = False
-        for k in range(n):
-            direction[k] = -gradient[k]
-            steep |= abs(gradient[k]) > GRADIENT_TOLERANCE
+        for k in range(v.shape[1]):
+            v[direction, k] = -v[gradient, k]
+            steep |= abs(v[gradient, k]) > f32(GRADIENT_TOLERANCE)
         if not steep:
             break
         oldest = max(0, stored - MEMORY)
         for age in range(stored - 1, oldest - 1, -1):
             m = age % MEMORY
-            weight = weights[m] = _dot(moves[m], direction) * curvatures[m]
-            for k in range(n):
-                direction[k] -= weight * changes[m, k]
+            weights[m] = _dot(v, m, direction) * curvatures[m]
+            _add(v, direction, -weights[m], MEMORY + m)
         if stored == 0:
-            scale = 1 / np.sqrt(_dot(gradient, gradient))
-        for k in range(n):
-            direction[k] *= scale
+            scale = 1 / np.sqrt(_dot(v, gradient, gradient))
+        for k in range(v.shape[1]):
+            v[direction, k] *= f32(scale)
         for age in range(oldest, stored):
             m = age % MEMORY
-            weight = weights[m] - _dot(changes[m], direction) * curvatures[m]
-            for k in range(n):
-                direction[k] += weight * moves[m, k]
+            _add(v, direction, weights[m] - _dot(v, MEMORY + m, direction) * curvatures[m], m)
 
-        slope = _dot(gradient, direction)
+        slope = _dot(v, gradient, direction)
         step, short, long, short_slope, accepted = 1.0, 0.0, 0.0, slope, False
         for _ in range(25):
             for k in range(n):
-                new_x[k] = x[k] + step * direction[k]
-            new_loss = _evaluate(new_x, spots, terms, new_gradient)
-            new_slope = _dot(new_gradient, direction)
+                new_x[k] = x[k] + step * v[direction, k]
+            new_loss = _evaluate(new_x, spots, terms, trial_gradient)
+            new_slope = _dot(v, new_gradient, direction)
             evaluations += 1
             # Near the minimum, rounding hides the fall in the loss, and the slopes decide.
             fell = new_loss <= loss + 1e-3 * step * slope + 2e-6 * loss
-            accepted = fell and abs(new_slope) <= -0.9 * slope
+            accepted = fell and abs(new_slope) <= -0.9 * slope and new_slope > slope
             if accepted:
                 break
             if fell and new_slope < 0:
@@ -134,10 +170,14 @@ def _minimise(x: np.ndarray, spots: np.ndarray, terms: np.ndarray) -> int:
 
         m = stored % MEMORY
         for k in range(n):
-            moves[m, k], changes[m, k] = new_x[k] - x[k], new_gradient[k] - gradient[k]
-            x[k], gradient[k] = new_x[k], new_gradient[k]
+            x[k] = new_x[k]
+        for k in range(v.shape[1]):
+            v[m, k] = f32(step) * v[direction, k]
+        for k in range(v.shape[1]):
+            v[MEMORY + m, k] = v[new_gradient, k] - v[gradient, k]
+            v[gradient, k] = v[new_gradient, k]
         curvatures[m] = 1 / (step * (new_slope - slope))
-        scale = 1 / (curvatures[m] * _dot(changes[m], changes[m]))
+        scale = 1 / (curvatures[m] * _dot(v, MEMORY + m, MEMORY + m))
         loss, stored = new_loss, stored + 1
         if -step * (slope + new_slope) / 2 <= LOSS_TOLERANCE * max(loss, 1.0):
             break
@@ -157,9 +197,10 @@ def _set_up(
             if observed[i] == measured and not np.isnan(start[i, 0]):
                 order[placed] = i
                 placed += 1
-    width = -(-placed // _LANES) * _LANES
-    x, spots = np.empty(3 * free), np.zeros((4, width), np.float32)
-    terms = np.zeros((free, 4, width), np.float32)
+    width = max(1, -(-placed // _LANES)) * _LANES
+    # One buffer fixes the arrays' relative addresses, on which the vector code's choices depend.
+    buffer = _aligned_zeros(4 + 6 * free, width)
+    x, spots, terms = np.empty(3 * free), buffer[:4], buffer[4:].reshape(6, free * width)
     for a in range(placed):
         # A pair of free spots is met twice, so each meeting counts half.
         spots[3, a] = 0.5 if a < free else 1
@@ -172,12 +213,12 @@ def _set_up(
             i, j = min(order[a], order[b]), max(order[a], order[b])
             pair = i * (2 * loci - i - 1) // 2 + j - i - 1
             if i != j and not np.isnan(targets[pair]):
-                for term in range(3):
-                    terms[a, term, b] = constants[pair, term]
-                terms[a, 3, b] = max(targets[pair], constants[pair, 3]) ** 2
-        for b in range(width):
-            relative = terms[a, 3, b] * terms[a, 1, b]
-            terms[a, 3, b] = terms[a, 2, b] * _exp2m1(terms[a, 0, b] * _log2(relative))
+                for term in range(_TARGET):
+                    terms[term, a * width + b] = constants[pair, term]
+                terms[_TARGET, a * width + b] = max(targets[pair], constants[pair, _TARGET]) ** 2
+    for k in range(free * width):
+        log = _log2(terms[_TARGET, k] * terms[_INVERSE_SCALE, k])
+        terms[_TARGET, k] = terms[_GAIN, k] * _exp2m1(terms[_HALF_POWER, k] * log)
     return order[:free], x, spots, terms
 
 
@@ -220,7 +261,7 @@ def loss_and_gradient(
     """One trace's loss, and its ``(loci, 3)`` gradient per nm, which is zero at measured spots."""
     centred = xyz_nm - xyz_nm[observed.argmax()]
     free, x, spots, terms = _set_up(centred, np.array(observed), targets_nm, constants)
-    flat, gradient = np.empty_like(x), np.zeros_like(centred)
+    flat, gradient = np.empty(len(x), np.float32), np.zeros_like(centred)
     loss = _evaluate(x, spots, terms, flat)
     gradient[free] = flat.reshape(-1, 3)
     return loss, gradient
