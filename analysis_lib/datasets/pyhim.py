@@ -1,0 +1,20 @@
+"""A pyHiM trace table: sparse traces, whose loci are barcodes with no genomic positions."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from analysis_lib import tracing
+from analysis_lib.datasets.store import path
+
+
+def load() -> dict[str, tracing.Traces]:
+    """The one region, named ``region``."""
+    return tracing.read_traces(path("pyhim-example", "trace_3D_barcode_KDtree_ROI-5.ecsv"))
+
+
+def simulate() -> dict[str, tracing.Traces]:
+    """A region that is as sparse, and has no genomic positions either."""
+    traces = tracing.simulate_traces(3_000, 25_000 * np.arange(25), detection=0.08, chrom="region")
+    loci = traces.loci.assign(start=None, end=None).astype({"start": "Int64", "end": "Int64"})
+    return {"region": replace(traces.select(traces.observed.any(axis=1)), loci=loci)}
