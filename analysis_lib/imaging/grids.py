@@ -72,11 +72,12 @@ def smooth(
     result = np.ascontiguousarray(data, dtype=np.float32)
     # Shrinking axes go first, so that the others have less to do.
     for axis in sorted(range(3), key=lambda axis: counts[axis] / data.shape[axis]):
-        result = _along(result, axis, counts[axis], float(sigma_voxels[axis]), zero_outside)
-    return result
+        if sigma_voxels[axis] > 0.2 or counts[axis] != data.shape[axis]:
+            result = _along(result, axis, counts[axis], float(sigma_voxels[axis]), zero_outside)
+    return result.copy() if np.may_share_memory(result, data) else result
 
 
-def resample_nearest(data: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+def resample_nearest(data: np.ndarray, shape: Sequence[int] | np.ndarray) -> np.ndarray:
     """The values at the voxel centres of another grid over the same space."""
     for axis in (2, 1, 0):
         if shape[axis] != data.shape[axis]:

@@ -7,76 +7,104 @@ import numba
 import numpy as np
 from scipy import ndimage
 
-from analysis_lib.imaging.grids import smooth
-
+#: A peak must rise this share of its height above the pass to a higher one. Without it, noise
+#: would split an evenly stained body.
+_LEAST_DIP = 0.02
 _MOST_CLUSTERS = 9
 _PEAK_SHARE = 0.6
-_MOST_CLUSTERED_PEAKS = 20_000
+_MOST_CLUSTERED_PEAKS = 5_000
 
 
 @numba.njit(cache=True, nogil=True)
 def _flood(
-    order: np.ndarray, height: np.ndarray, steps: np.ndarray, basins: np.ndarray, dip: float
-) -> np.ndarray:
-    """Flood from the top down, and return each peak's voxel (-1 where it joined a higher peak).
+    order: np.ndarray,
+    heights: np.ndarray,
+    places: np.ndarray,
+    steps: np.ndarray,
+    ranks: np.ndarray,
+    lowest_peak: float,
+    separation: float,
+    owner: np.ndarray,
+    stands: np.ndarray,
+) -> None:
+    """A watershed from the top down, which decides on the way which peaks stand alone.
 
-    ``order`` lists the voxels from high to low, none on a face of the array. A peak stands alone
-    if it rises by the share ``dip`` of its height above the pass to a higher one. ``basins``
-    receives, for each voxel, 1 + the index of the peak that it climbs to.
+    Voxels are known by their rank in height. ``order`` gives each one's index in the padded array
+    ``ranks``, where those outside the mask rank last. Each voxel's ``owner`` becomes a peak that
+    ``stands``, or else the top of a detached piece.
     """
-    tops, parent = np.zeros(len(order) + 1, np.int64), np.zeros(len(order) + 1, np.int32)
-    owner, count = np.zeros(len(order) + 1, np.int32), 0
-    for voxel in order:
-        best, own, group = -math.inf, 0, 0
+    summit = owner.copy()  # union-find: the highest voxel of each flooded piece
+    for voxel in range(len(order)):
+        highest = voxel
         for step in steps:
-            basin = basins[voxel + step]
-            if basin == 0:
+            highest = min(highest, ranks[order[voxel] + step])
+        owner[voxel] = summit[voxel] = highest
+        if highest == voxel:
+            stands[voxel] = heights[voxel] >= lowest_peak
+            other = voxel - 1
+            while stands[voxel] and other >= 0:
+                squared = 0.0
+                for axis in range(3):
+                    squared += (places[voxel, axis] - places[other, axis]) ** 2
+                stands[voxel] = squared >= separation**2
+                other -= 1
+            continue
+        for step in steps:
+            neighbour = ranks[order[voxel] + step]
+            if neighbour >= voxel:
                 continue
-            if height[voxel + step] > best:
-                best, own = height[voxel + step], basin
-            root = basin
-            while parent[root] != root:
-                parent[root] = parent[parent[root]]
-                root = parent[root]
-            if group and root != group:
-                # Peaks are numbered from the highest down.
-                lower, root = max(root, group), min(root, group)
-                parent[lower] = root
-                if height[voxel] > (1 - dip) * height[tops[lower]]:
-                    owner[lower] = root
-            group = root
-        if own == 0:
-            count += 1
-            own, tops[count], parent[count], owner[count] = count, voxel, count, count
-        basins[voxel] = own
-    for peak in range(1, count + 1):
-        if owner[peak] != peak:
-            owner[peak], tops[peak] = owner[owner[peak]], -1
-    for voxel in order:
-        basins[voxel] = owner[basins[voxel]]
-    return tops[1 : count + 1]
+            own, met = highest, neighbour
+            while summit[own] != own:
+                summit[own] = summit[summit[own]]
+                own = summit[own]
+            while summit[met] != met:
+                summit[met] = summit[summit[met]]
+                met = summit[met]
+            if own == met:
+                continue
+            # This voxel is the pass between two pieces, where the lower peak is judged.
+            lower = max(own, met)
+            summit[lower] = min(own, met)
+            if not stands[lower] or heights[voxel] > (1 - _LEAST_DIP) * heights[lower]:
+                stands[lower] = False
+                owner[lower] = highest if lower == met else neighbour
+                highest = owner[lower]
+    for voxel in range(len(order)):
+        while owner[owner[voxel]] != owner[voxel]:
+            owner[voxel] = owner[owner[voxel]]
 
 
 def split_at_peaks(
-    stain: np.ndarray,
+    density: np.ndarray,
     mask: np.ndarray,
     voxel_nm: np.ndarray,
     *,
-    density_nm: float,
     separation_nm: float,
     peak_share: float,
 ) -> np.ndarray:
-    """Label a mask by a watershed from the main peaks of its smoothed stain."""
-    density = np.pad(smooth(stain * mask, density_nm / voxel_nm, zero_outside=True), 1)
-    inside = np.flatnonzero(np.pad(mask, 1))
-    order = inside[np.argsort(-density.ravel()[inside], kind="stable")]
-    steps = (np.argwhere(np.ones((3, 3, 3))) - 1) @ np.array(density.strides) // density.itemsize
-    basins = np.zeros(density.shape, np.int32)
-    tops = _flood(order, density.ravel(), steps, basins.ravel(), 0.02)
-    main = np.flatnonzero((tops >= 0) & (density.ravel()[tops] >= peak_share * density.max()))
-    places = np.transpose(np.unravel_index(np.maximum(tops, 0), density.shape)) * voxel_nm
-    nearest = np.linalg.norm(places[:, None] - places[main], axis=2).argmin(axis=1)
-    return np.append(0, nearest + 1)[basins[1:-1, 1:-1, 1:-1]]
+    """Label a mask by a watershed from the main peaks of a density.
+
+    A main peak reaches ``peak_share`` of the highest, and has no higher voxel within
+    ``separation_nm``. Any other peak joins the domain across its highest pass.
+    """
+    padded = np.pad(mask, 1)
+    heights = density[mask].astype(float)
+    by_height = np.argsort(-heights, kind="stable")
+    order, heights = np.flatnonzero(padded)[by_height], heights[by_height]
+    places = np.column_stack(np.unravel_index(order, padded.shape)) * voxel_nm
+    steps = (np.argwhere(np.ones((3, 3, 3))) - 1) @ np.array(padded.strides)
+    ranks = np.full(padded.size, len(order), np.int32)
+    ranks[order] = np.arange(len(order))
+    owner, stands = np.arange(len(order)), np.zeros(len(order), bool)
+    lowest = peak_share * heights[0]
+    _flood(order, heights, places, steps, ranks, lowest, float(separation_nm), owner, stands)
+
+    tops, peaks = np.flatnonzero(owner == np.arange(len(order))), np.flatnonzero(stands)
+    numbers = np.zeros(len(order), np.int32)
+    numbers[tops] = 1 + np.linalg.norm(places[tops, None] - places[peaks], axis=2).argmin(axis=1)
+    labels = np.zeros(padded.shape, np.int32)
+    labels.ravel()[order] = numbers[owner]
+    return labels[1:-1, 1:-1, 1:-1]
 
 
 def split_by_kmeans(

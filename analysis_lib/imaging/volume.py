@@ -1,8 +1,10 @@
 """The two containers of an image analysis: a stack of grey levels, and its domains."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,13 @@ def checked_voxel_nm(voxel_nm: Sequence[float]) -> VoxelSize:
 def describe_sizes(sizes: Any) -> str:
     """Sizes as text, such as ``50 x 7 x 7``."""
     return " x ".join(f"{size:.4g}" for size in sizes)
+
+
+def require_lengths(**options: float) -> None:
+    """Raise :class:`ValueError` for an option that is not a finite number, zero or more."""
+    for name, value in options.items():
+        if not (isinstance(value, Real) and 0 <= value < math.inf):
+            raise ValueError(f"{name} must be a number, zero or more, not {value!r}.")
 
 
 def _read_only(array: np.ndarray, what: str) -> np.ndarray:
