@@ -1,0 +1,3 @@
+"""Tables as people save them, and tables that read back as they were written."""
+
+from analysis_lib.tables.frames import read_table, write_table

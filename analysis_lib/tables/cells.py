@@ -1,0 +1,120 @@
+"""The text of a table's cells: numbers in any locale, and text that a spreadsheet will not run."""
+
+import re
+import unicodedata
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+#: What programs write for a missing value, in lower case.
+MISSING = ("", "na", "nan", "n/a", "#n/a", "<na>", "null")
+_NO_NUMBER = (*MISSING, "none", "-", "--", "-nan", "#div/0!", "#value!", "#ref!", "#num!", "#name?")
+
+_EXPONENT = r"([eE][+-]?\d+)?"
+_WITH_POINT = rf"^[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d*)?|\.\d+){_EXPONENT}$"
+_WITH_COMMA = rf"^[+-]?(\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)(,\d+)?{_EXPONENT}$"
+_INFINITE = r"^[+-]?[iI]nf(inity)?$"
+_NUMBER = re.compile(f"{_WITH_POINT}|{_WITH_COMMA}")
+
+
+class BadCell(ValueError):
+    """A cell cannot be read. Whoever knows the file adds the place."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index
+
+
+def simplify(name: object) -> str:
+    """A name without its case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", str(name)).casefold()))
+
+
+def is_number(cell: str) -> bool:
+    """Whether the text is a number in some locale."""
+    return _NUMBER.match(cell.strip().replace("\xa0", "").replace("\u202f", "")) is not None
+
+
+def blank_out(text: pa.Array, markers: tuple[str, ...] = MISSING) -> pa.Array:
+    """Trim the text, and make null the cells that only say that they are missing."""
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(markers)), None, text)
+
+
+def _first_misfit(text: pa.Array, pattern: str) -> int:
+    return pc.index(pc.match_substring_regex(text, f"{pattern}|{_INFINITE}"), False).as_py()
+
+
+def _in_any_locale(text: pa.Array, decimal: str | None) -> pa.Array:
+    typed, text = text, pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
+    text = pc.replace_substring_regex(text, r"[ '’](\d{3})", r"\1")
+    not_point, not_comma = _first_misfit(text, _WITH_POINT), _first_misfit(text, _WITH_COMMA)
+    if not_point >= 0 and not_comma >= 0:
+        index = max(not_point, not_comma)
+        raise BadCell(index, f"{typed[index].as_py()!r} is not a number. Correct it or empty it.")
+    if not_point < 0 and not_comma < 0:
+        index = pc.index(pc.match_substring(text, ","), True).as_py()
+        if index >= 0 and decimal is None:
+            raise BadCell(
+                index,
+                f"the comma in {typed[index].as_py()!r} may mark decimals or thousands. Save the "
+                "table with decimal points and no thousands separators.",
+            )
+    else:
+        decimal = "." if not_point < 0 else ","
+    if decimal == ",":
+        text = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+    return pc.replace_substring(text, ",", "")
+
+
+def to_numbers(cells: pa.Array, *, decimal: str | None = None) -> np.ndarray:
+    """Cells as floats, NaN where missing. ``decimal`` settles a column that fits either mark."""
+    try:
+        values = pc.cast(cells, pa.float64(), safe=False)
+    except pa.ArrowInvalid:
+        text = blank_out(cells, _NO_NUMBER)
+        try:
+            values = pc.cast(text, pa.float64())
+        except pa.ArrowInvalid:
+            values = pc.cast(_in_any_locale(text, decimal), pa.float64())
+    return values.to_numpy(zero_copy_only=False)
+
+
+def to_arrow(column: pd.Series) -> pa.Array:
+    """A column as numbers if it has a numeric type, and otherwise as text."""
+    if pd.api.types.is_numeric_dtype(column.dtype):
+        return pa.array(column, from_pandas=True)
+    return pa.array(column.astype("string"), from_pandas=True).cast(pa.string())
+
+
+def to_text(cells: pa.Array) -> pa.Array:
+    """Cells as text, with whole numbers written in full."""
+    if pa.types.is_floating(cells.type):
+        with suppress(pa.ArrowInvalid):
+            cells = cells.cast(pa.int64())
+    return cells.cast(pa.string())
+
+
+def protect(text: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run, or a reader take for nothing."""
+    return pc.replace_substring_regex(text, r"^(\s*[=+\-@]|['#\t\r]|$)", r"'\1", max_replacements=1)
+
+
+def unprotect(text: pa.Array) -> pa.Array:
+    """Undo :func:`protect`."""
+    return pc.if_else(pc.starts_with(text, "'"), pc.utf8_slice_codeunits(text, 1), text)
+
+
+def to_fields(column: pd.Series) -> pa.Array:
+    """A column as the fields of a text file: exact numbers, and protected, quoted text."""
+    cells = to_arrow(column)
+    if not pa.types.is_string(cells.type):
+        return cells.cast(pa.string()).fill_null("")
+    text = protect(cells)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, r'[,;"#\t\r\n]|^ '), quoted, text).fill_null(
+        ""
+    )

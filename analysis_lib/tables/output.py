@@ -1,0 +1,73 @@
+"""Writing delimited text quickly, under a line that records what wrote it."""
+
+import gzip
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from analysis_lib.files import PathLike, provenance
+from analysis_lib.tables.cells import to_fields
+from analysis_lib.tables.sheet import PROVENANCE
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+
+
+def split_ending(path: PathLike) -> tuple[str, str]:
+    """A table's file name, cut before its ending: ``("spots", ".csv.gz")``."""
+    name = Path(path).name
+    found = re.fullmatch(r"(.+)(\.(?:csv|tsv|txt)(?:\.gz)?)", name, re.IGNORECASE)
+    if not found:
+        raise ValueError(
+            f"Cannot write {name}: end its name in .csv, .tsv or .txt, or that and .gz."
+        )
+    return found[1], found[2]
+
+
+def separator_for(path: PathLike) -> str:
+    """The separator that a file's ending promises."""
+    return _SEPARATORS[split_ending(path)[1].lower()[:4]]
+
+
+def open_output(path: Path) -> IO[bytes]:
+    """Open a file for writing, through gzip if its name says so."""
+    if path.suffix.lower() == ".gz":
+        return cast(IO[bytes], gzip.open(path, "wb", compresslevel=1))
+    return path.open("wb")
+
+
+def to_json(value: Any) -> str:
+    """One line of JSON, in which no comma or semicolon starts a spreadsheet formula."""
+    text = json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    return re.sub(r"(?<=[,;])[=+@-]", lambda sign: f"\\u{ord(sign[0]):04x}", text)
+
+
+def provenance_line(**parameters: Any) -> str:
+    """The comment line that records the software, its version and the parameters."""
+    return f"{PROVENANCE}{to_json(provenance(**parameters))}\n"
+
+
+def names_line(names: Sequence[object], separator: str) -> str:
+    """The row of column names."""
+    return (
+        separator.join(to_fields(pd.Series(list(map(str, names)), dtype="string")).to_pylist())
+        + "\n"
+    )
+
+
+def write_rows(stream: IO[bytes], fields: Sequence[pa.Array], separator: str) -> None:
+    """Write a line for each row of some columns of finished fields."""
+    lines = pc.binary_join_element_wise(*fields, separator)
+    if len(fields) == 1:
+        lines = pc.if_else(pc.equal(lines, ""), '""', lines)
+    lines = pc.binary_join_element_wise(lines, "", "\n")
+    for chunk in lines.chunks if isinstance(lines, pa.ChunkedArray) else [lines]:
+        if len(chunk):
+            _, offsets, text = chunk.buffers()
+            stream.write(text[: np.frombuffer(offsets, np.int32)[len(chunk)]])

@@ -1,0 +1,175 @@
+"""One table from any source: its names and notes first, then only the columns that are wanted."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from analysis_lib.tables import cells
+from analysis_lib.tables.header import Header, split, trimmed
+
+#: Starts the line that records what wrote a table.
+PROVENANCE = "#Provenance: "
+
+Rows = Iterator[tuple[int, list[str]]]
+
+
+class Sheet:
+    """A table whose header has been found. Subclasses supply its rows.
+
+    Attributes
+    ----------
+    name
+        What messages call it.
+    notes
+        The lines above the data: titles, comments and the like.
+    names
+        The column names. A column that has none is called ``column 1`` and so on.
+    named
+        Whether the table has a row of names.
+    units
+        By column name, the cells of a row of units.
+    sample
+        The first rows of data.
+    """
+
+    separator = ","
+    row_word = "row"
+
+    def __init__(
+        self, name: str, path: Path | None, header: Header, notes: list[str], rows: list[list[str]]
+    ) -> None:
+        self.name, self.path, self.notes, self.named = name, path, notes, bool(header.names)
+        self.sample = [row for row in rows[header.first_data :] if trimmed(row)]
+        self.width = header.width
+        self._columns: dict[str, pa.ChunkedArray] = {}
+        names = header.names
+        if self.ours and names:
+            names = cells.unprotect(pa.array(names)).to_pylist()
+        self.rename(names)
+        self.units = dict(zip(self.names, header.units, strict=False))
+
+    def rename(self, names: Sequence[str]) -> None:
+        """Name the first columns. A repeated name gets its column's number."""
+        self.names: list[str] = []
+        for number, name in enumerate([*names, *[""] * self.width][: self.width], 1):
+            unique = f"{name} (column {number})" if name in self.names else name
+            self.names.append(unique or f"column {number}")
+
+    @property
+    def ours(self) -> bool:
+        """Whether this package wrote the table, so that its text is protected and exact."""
+        return any(note.lstrip('"').startswith(PROVENANCE) for note in self.notes)
+
+    @cached_property
+    def provenance(self) -> dict[str, Any]:
+        """The record of what wrote the table, or nothing if it has none that can be read."""
+        for note in self.notes:
+            # A spreadsheet cuts the line at its commas, and pads it.
+            for line in (note, ",".join(trimmed(split(note, self.separator)))):
+                if line.startswith(PROVENANCE):
+                    try:
+                        return dict(json.loads(line.removeprefix(PROVENANCE)))
+                    except ValueError:
+                        continue
+        return {}
+
+    def rows(self) -> Rows:
+        """The number and the cells of each row of data."""
+        raise NotImplementedError
+
+    def place(self, index: int) -> str:
+        """Where a row of data is, for a message."""
+        return f"{self.name}, {self.row_word} {next(islice(self.rows(), index, None))[0]}"
+
+    def fault(self, index: int, column: str, problem: object) -> ValueError:
+        """An error about one cell."""
+        return ValueError(f"{self.place(index)}, column {column!r}: {problem}")
+
+    def _read(self, names: list[str], coded: Sequence[str]) -> dict[str, pa.ChunkedArray]:
+        chunks: dict[str, list[pa.Array]] = {name: [] for name in names}
+        rows = self.rows()
+        while block := list(islice(rows, 20_000)):
+            for number, row in block:
+                if len(row) != self.width:
+                    if len(trimmed(row)) > self.width:
+                        raise ValueError(
+                            f"{self.name}, {self.row_word} {number} has {len(trimmed(row))} cells, "
+                            f"and the table has {self.width} columns. Remove the extra cells, or "
+                            "put quotes around text that holds the separator."
+                        )
+                    row.extend([""] * (self.width - len(row)))
+            for name in names:
+                index = self.names.index(name)
+                try:
+                    chunks[name].append(pa.array([r[index] or None for _, r in block], pa.string()))
+                except UnicodeError:
+                    raise ValueError(
+                        f"{self.name}, column {name!r} is not UTF-8 text. Save it as CSV UTF-8."
+                    ) from None
+        return {name: pa.chunked_array(chunks[name], pa.string()) for name in names}
+
+    def load(self, names: Sequence[str], *, coded: Sequence[str] = ()) -> None:
+        """Read columns in one pass. The ``coded`` ones repeat a few values, and are kept small."""
+        self._columns = {}
+        self._columns = self._read(list(dict.fromkeys([*names, *coded])), coded)
+        for name, column in self._columns.items():
+            tail = column[-50:].to_pylist()
+            filled = [i for i, cell in enumerate(tail) if str(cell or "").strip()]
+            last = cells.simplify(tail[filled[-1]]) if filled and not self.ours else ""
+            above = {cells.simplify(cell) for cell in tail[: filled[-1]]} if last else set()
+            if last in {"total", "totals", "grandtotal", "sum"} - above:
+                index = len(column) - len(tail) + filled[-1]
+                raise self.fault(index, name, "this is a row of totals, not of data. Delete it.")
+
+    def release(self) -> None:
+        """Free the columns."""
+        self._columns = {}
+        pa.default_memory_pool().release_unused()
+
+    def raw(self, name: str) -> pa.ChunkedArray:
+        """A loaded column, as it is in the table."""
+        return self._columns[name]
+
+    def _distinct(self, name: str) -> tuple[np.ndarray, pa.Array]:
+        """A column's distinct values, the last of them null, and the index of each row's."""
+        column = self.raw(name)
+        if not pa.types.is_dictionary(column.type):
+            column = column.dictionary_encode()
+        coded = column.unify_dictionaries().combine_chunks()
+        values = pa.concat_arrays([coded.dictionary, pa.nulls(1, coded.dictionary.type)])
+        return coded.indices.fill_null(len(values) - 1).to_numpy(), values
+
+    def text(self, name: str) -> pd.Categorical:
+        """A loaded column as text, NA where it is empty."""
+        codes, values = self._distinct(name)
+        text = cells.to_text(values)
+        text = (
+            cells.unprotect(text) if self.ours else cells.blank_out(pc.utf8_normalize(text, "NFC"))
+        )
+        merged = text.dictionary_encode()
+        return pd.Categorical.from_codes(
+            merged.indices.fill_null(-1).to_numpy()[codes],
+            pd.Index(merged.dictionary.to_pandas()),
+            validate=False,
+        )
+
+    def numbers(self, name: str, *, whole: bool = False) -> np.ndarray:
+        """A loaded column as floats, NaN where it is empty. With ``whole``, 1,234 is not 1.234."""
+        codes, values = None, self.raw(name)
+        if pa.types.is_dictionary(values.type):
+            codes, values = self._distinct(name)
+        try:
+            decimal = "." if whole else "," if self.separator == ";" else None
+            numbers = cells.to_numbers(values, decimal=decimal)
+        except cells.BadCell as error:
+            index = error.index if codes is None else int(np.argmax(codes == error.index))
+            raise self.fault(index, name, error) from None
+        return numbers if codes is None else numbers[codes]

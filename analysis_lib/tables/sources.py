@@ -1,0 +1,232 @@
+"""Opening text files, workbooks and DataFrames as sheets."""
+
+import bz2
+import codecs
+import csv
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from analysis_lib.files import PathLike
+from analysis_lib.memory import require_memory
+from analysis_lib.tables import cells
+from analysis_lib.tables.header import (
+    Header,
+    Known,
+    find_header,
+    find_separator,
+    is_comment,
+    split,
+    trimmed,
+)
+from analysis_lib.tables.sheet import PROVENANCE, Rows, Sheet
+
+Source = PathLike | pd.DataFrame
+
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_SAMPLE_ROWS = 100
+_LONGEST_LINE = 1 << 24
+
+
+def _is_filler(text: str) -> bool:
+    return not text.strip(' \t\r\n,;|"') or is_comment(text)
+
+
+class TextSheet(Sheet):
+    """A delimited text file, compressed or not."""
+
+    row_word = "line"
+
+    def __init__(self, path: Path, known: Known | None) -> None:
+        self.name, self._file = path.name, path
+        lines, wanted = [], _SAMPLE_ROWS
+        with self._lines(0) as text:
+            while wanted and (line := text.readline(_LONGEST_LINE)):
+                if line.count("\0") > len(line) // 4 or len(line) == _LONGEST_LINE:
+                    raise ValueError(f"{path.name} is not a UTF-8 table. Save it as CSV UTF-8.")
+                lines.append(line.encode(errors="surrogateescape"))
+                wanted -= not _is_filler(line)
+            # A title in another encoding does no harm: only the data need be exact.
+            shown = [line.decode("utf-8-sig", "replace").rstrip("\r\n") for line in lines]
+            self.separator = find_separator(shown)
+            rows = [split(line, self.separator) for line in shown]
+        header = _header(rows, known)
+        self._skipped = header.first_data
+        self._offset = sum(map(len, lines[: header.first_data]))
+        if not self._offset and lines and lines[0].startswith(codecs.BOM_UTF8):
+            self._offset = len(codecs.BOM_UTF8)
+        data = [line for line in shown[header.first_data :] if not _is_filler(line)]
+        self._fields = len(split(data[0], self.separator)) if data else 0
+        self._spaced_quotes = any(f'{self.separator} "' in line for line in data)
+        super().__init__(path.name, path, header, shown[: header.first_data], rows)
+
+    @contextmanager
+    def _bytes(self, offset: int) -> Iterator[IO[bytes]]:
+        try:
+            with _OPENERS.get(self._file.suffix.lower(), open)(self._file, "rb") as stream:
+                stream.seek(offset)
+                yield stream
+        except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, csv.Error) as error:
+            raise ValueError(f"{self.name} is damaged ({error}). Copy or save it again.") from None
+
+    @contextmanager
+    def _lines(self, offset: int) -> Iterator[IO[str]]:
+        with (
+            self._bytes(offset) as stream,
+            io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="") as text,
+        ):
+            yield text
+
+    def rows(self) -> Rows:
+        with self._lines(self._offset) as text:
+            reader = csv.reader(text, delimiter=self.separator, skipinitialspace=True, strict=True)
+            try:
+                for row in reader:
+                    if len(row) == self._fields or not _is_filler("".join(row)):
+                        yield self._skipped + reader.line_num, row
+            except csv.Error as error:
+                raise ValueError(
+                    f"{self.name}, line {self._skipped + reader.line_num}: a quotation mark here "
+                    f"or above is not paired ({error}). Remove it, or save the table again."
+                ) from None
+
+    def _read(self, names: list[str], coded: Sequence[str]) -> dict[str, pa.ChunkedArray]:
+        if self._fields < self.width or self._spaced_quotes:
+            return super()._read(names, coded)
+        few = pa.dictionary(pa.int32(), pa.string())
+        spare = [f"\0{number}" for number in range(self._fields - self.width)]
+        last = (self.names + spare)[-1]
+        types = {name: few if name in coded else pa.string() for name in [*names, last]}
+        try:
+            with self._bytes(self._offset) as stream:
+                table = pyarrow.csv.read_csv(
+                    stream,
+                    pyarrow.csv.ReadOptions(column_names=self.names + spare, block_size=1 << 22),
+                    pyarrow.csv.ParseOptions(
+                        delimiter=self.separator,
+                        newlines_in_values=True,
+                        invalid_row_handler=lambda r: "skip" if _is_filler(r.text) else "error",
+                    ),
+                    pyarrow.csv.ConvertOptions(
+                        column_types=types,
+                        include_columns=list(types),
+                        null_values=[""],
+                        strings_can_be_null=True,
+                    ),
+                )
+        except pa.ArrowInvalid:
+            # Row by row, uneven rows can be padded and a fault can be given its line.
+            return super()._read(names, coded)
+        # An unpaired quotation mark in the last column would swallow the rows below it.
+        if len(table) and "\n" in (table[last][-1].as_py() or ""):
+            return super()._read(names, coded)
+        return {name: table[name] for name in names}
+
+
+class WorkbookSheet(Sheet):
+    """One sheet of an xlsx workbook."""
+
+    def __init__(self, name: str, path: Path, rows: list[list[str]], known: Known | None) -> None:
+        comments = next((i for i, row in enumerate(rows) if not _is_filler("".join(row))), 0)
+        top = rows[: comments + _SAMPLE_ROWS]
+        header = _header(top, known)
+        self._rows = list(enumerate(rows, 1))[header.first_data :]
+        notes = [",".join(trimmed(row)) for row in top[: header.first_data]]
+        super().__init__(name, path, header, notes, top)
+
+    def rows(self) -> Rows:
+        return iter(self._rows)
+
+
+class FrameSheet(Sheet):
+    """A DataFrame. A named index counts as columns."""
+
+    def __init__(self, frame: pd.DataFrame, name: str) -> None:
+        self._labels, self._frame = frame.index, with_named_index(frame)
+        names = [str(column).strip() for column in self._frame.columns]
+        sample = self._frame.head(_SAMPLE_ROWS).astype("string").fillna("").to_numpy().tolist()
+        super().__init__(name, None, Header(names, [], 0, len(names)), [], sample)
+
+    def place(self, index: int) -> str:
+        return f"{self.name}, row {self._labels[index]}"
+
+    def _read(self, names: list[str], coded: Sequence[str]) -> dict[str, pa.ChunkedArray]:
+        arrays = (cells.to_arrow(self._frame.iloc[:, self.names.index(name)]) for name in names)
+        return {
+            name: array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+            for name, array in zip(names, arrays, strict=True)
+        }
+
+
+def with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame, with the named levels of its index as columns."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame]
+    return frame.reset_index(levels) if levels else frame
+
+
+def _header(rows: list[list[str]], known: Known | None) -> Header:
+    comments = [row[0] for row in rows if row and is_comment(row[0])]
+    fofct = any(comment.startswith("##") for comment in comments)
+    if any(comment.startswith(PROVENANCE) for comment in comments) and not fofct:
+        top = next((i for i, row in enumerate(rows) if not _is_filler("".join(row))), None)
+        if top is not None:
+            return Header(trimmed(rows[top]), [], top + 1, len(trimmed(rows[top])))
+    header = find_header(rows, known)
+    if header.names and header.width == len(header.names) + 1 and not fofct:
+        data = [row for row in map(trimmed, rows[header.first_data :]) if row]
+        # R gives no name to its first column, which holds the row names.
+        if len({row[0] for row in data if len(row) == header.width}) == len(data):
+            return replace(header, names=["", *header.names])
+    return header
+
+
+def _workbook(path: Path, known: Known | None) -> dict[str, Sheet]:
+    import openpyxl
+
+    try:
+        with path.open("rb") as stream:
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+            pages = {}
+            for page in book.worksheets:
+                page.reset_dimensions()  # some programs record a wrong size
+                pages[page.title] = [
+                    ["" if cell is None else str(cell) for cell in row] for row in page.values
+                ]
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise ValueError(f"{path.name} is not an xlsx workbook ({error}). Save it again.") from None
+    pages = {title: rows for title, rows in pages.items() if any(map(trimmed, rows))}
+    return {
+        title: WorkbookSheet(path.name + f", sheet {title}" * (len(pages) > 1), path, rows, known)
+        for title, rows in pages.items()
+    }
+
+
+def open_sheets(source: Source, known: Known | None = None) -> dict[str, Sheet]:
+    """The tables of a source, by sheet title. ``known`` helps to find the row of names."""
+    if isinstance(source, pd.DataFrame):
+        return {"": FrameSheet(source, "The DataFrame")}
+    path = Path(source).expanduser()
+    if not path.is_file():
+        found = "is a folder, not a table" if path.is_dir() else "does not exist"
+        raise FileNotFoundError(f"{path} {found}. Check the path.")
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".ods", ".zip", ".parquet", ".h5", ".mat", ".npy", ".npz", ".tif"):
+        raise ValueError(f"{path.name}: {suffix} files are not read. Save it as CSV, TSV or xlsx.")
+    workbook = suffix in (".xlsx", ".xlsm")
+    growth = 30 if workbook else 8 if suffix in _OPENERS else 3
+    require_memory(path.stat().st_size * growth, f"Reading {path.name}", "Split the table.")
+    sheets = _workbook(path, known) if workbook else {"": TextSheet(path, known)}
+    if not any(sheet.width for sheet in sheets.values()):
+        raise ValueError(f"{path.name} holds no table. Export it again.")
+    return sheets

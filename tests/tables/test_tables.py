@@ -1,0 +1,113 @@
+import csv
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from analysis_lib import __version__
+from analysis_lib.tables import read_table, write_table
+
+EXPECTED = pd.DataFrame(
+    {"stack": ["a", "b c", "d"], "voxels": [12, 3400, 5], "mean": [0.5, 1234.25, np.nan]}
+)
+CLEAN = "stack,voxels,mean\na,12,0.5\nb c,3400,1234.25\nd,5,\n"
+AWKWARD = ["=1+1", "-x", "@a", "'q", "007", "NA", "", " pad ", 'a,"b"', "x\ny", "#1", "é;=2", None]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("\n", ",,\n") + ",,,,\n",
+        CLEAN.replace("d,5,", "  \n\n,,\nd,5"),
+        CLEAN.replace("1234.25", '"1,234.25"').replace("5,\n", "5,#DIV/0!\n"),
+        CLEAN.replace("mean\n", "mean\n,voxels,(a.u.)\n"),
+        "My domains, by stack, from May, final\n\nExported,2020\n" + CLEAN,
+        "# a comment\n,size,size\n" + CLEAN,
+        "#" + CLEAN,
+        'stack  voxels  mean\na      12      0.5\n"b c"  3400    1234.25\nd      5       nan\n',
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    assert_frame_equal(read_table(tmp_path / "t.csv"), EXPECTED)
+
+
+def test_gzip_and_workbooks(tmp_path):
+    (tmp_path / "t.CSV.GZ").write_bytes(gzip.compress(CLEAN.encode()))
+    assert_frame_equal(read_table(tmp_path / "t.CSV.GZ"), EXPECTED)
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        EXPECTED.to_excel(book, sheet_name="one", index=False, startrow=2, startcol=1)
+        EXPECTED.head(1).to_excel(book, sheet_name="two", index=False)
+    assert_frame_equal(read_table(tmp_path / "t.xlsx", sheet="one"), EXPECTED)
+    with pytest.raises(ValueError, match="'one', 'two'"):
+        read_table(tmp_path / "t.xlsx")
+
+
+def test_ids_stay_text_and_row_names_shift_nothing(tmp_path):
+    (tmp_path / "t.txt").write_text('"id" "n"\n"1" "007" 4\n"2" "010" 5\n')
+    table = read_table(tmp_path / "t.txt")
+    assert table["id"].tolist() == ["007", "010"] and table["n"].tolist() == [4, 5]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "holds no table"),
+        (b"1,2\n3,4\n", "no row of column names"),
+        (b'a,b\nx,"1,234"\n', "line 2, column 'b'.*decimals or thousands"),
+        (CLEAN.encode() + b"Total,3417,\n", "line 5.*totals"),
+        (b"a,b\n" + b"1,2\n" * 200 + b"1,2,3\n", "line 202 has 3 cells"),
+        (b'a,b\n1,2\n"x,3\n4,5\n', "quotation mark"),
+        (b'a,b\n1,x\n2,"y\n4,z\n', "quotation mark"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        ("a,b\né,1\n".encode("latin-1"), "UTF-8"),
+    ],
+)
+def test_faults_are_named(tmp_path, content, message):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(ValueError, match=f"t.csv.*{message}"):
+        read_table(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.csv.gz"])
+def test_what_is_written_reads_back_as_typed(tmp_path, name):
+    n = len(AWKWARD)
+    frame = pd.DataFrame(
+        {
+            "#text": AWKWARD,
+            "=float": np.random.default_rng(0).normal(size=n) * 10.0 ** np.arange(-6, n - 6),
+            "whole": np.arange(n) * 1.0,
+            "big": np.arange(n) + 2**60,
+            "flag": np.arange(n) > 4,
+            "0": pd.array([None, *range(n - 1)], "Int64"),
+            "gaps": [np.nan, np.inf, *range(n - 2)],
+            "digits": ["1"] * n,
+        }
+    )
+    for part in (frame, frame[["#text"]], frame[["digits"]], frame.head(0)):
+        write_table(part, tmp_path / name, seed=np.int64(3))
+        back = read_table(tmp_path / name)
+        assert_frame_equal(back, part, check_exact=True)
+    assert back.attrs["provenance"]["seed"] == 3
+    assert back.attrs["provenance"]["version"] == __version__
+
+
+def test_no_cell_is_a_formula(tmp_path):
+    write_table(pd.DataFrame({"=a": AWKWARD}), tmp_path / "t.csv", note="x,=1;@b")
+    with (tmp_path / "t.csv").open(newline="", encoding="utf-8") as file:
+        assert not [c for row in csv.reader(file) for c in row if c.startswith(tuple("=+-@"))]
+
+
+def test_an_input_is_never_replaced(tmp_path):
+    (path := tmp_path / "t.csv").write_text(CLEAN)
+    with pytest.raises(ValueError, match="is an input"):
+        write_table(EXPECTED, path, inputs=[path])
+    assert path.read_text() == CLEAN and list(tmp_path.iterdir()) == [path]
