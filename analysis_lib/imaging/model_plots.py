@@ -1,0 +1,224 @@
+"""Figures of open-or-closed models."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from analysis_lib import style
+from analysis_lib.imaging import model_table
+from analysis_lib.imaging.model_result import Classification
+
+_STATE_COLOURS = {**style.CLASS_COLOURS, "outlier": style.VERMILION, "unlabelled": style.GREY}
+_STATE_MARKERS = {"closed": "o", "open": "^", "outlier": "x", "unlabelled": "."}
+_UNITS = {"nm3": "nm³", "nm2": "nm²", "vox": "voxels", "vox2": "voxels²"}
+_GREY_LEVELS = ("mean", "sd", "median", "q1", "q3", "max", "min")
+#: A scatter of more domains than this shows a random sample.
+_MAX_POINTS = 5000
+
+
+def axis_label(column: str) -> str:
+    """A feature's title with its unit, such as ``Surface (nm²)``."""
+    feature = model_table.feature_of(column)
+    if feature is None:
+        return column
+    grey = feature.physical in _GREY_LEVELS
+    unit = "grey" if grey else _UNITS.get(column.strip().lower().rpartition("_")[2])
+    return f"{feature.title} ({unit})" if unit else feature.title
+
+
+def _short(value: float, _: Any = None) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:.4g}{suffix}"
+    return f"{value:.4g}"
+
+
+def _tidy(axis: Any, column: str | None, size: float = 8) -> None:
+    axis.set_major_locator(MaxNLocator(3))
+    axis.set_major_formatter(FuncFormatter(_short))
+    axis.set_tick_params(labelsize=size - 1)
+    if column is not None:
+        axis.set_label_text(axis_label(column), fontsize=size, parse_math=False)
+
+
+def _groups(
+    table: pd.DataFrame, by: Any, features: Sequence[str], colours: Mapping[str, str] | None = None
+) -> list[tuple[str, np.ndarray, dict[str, Any]]]:
+    """Each group's name, feature values and look."""
+    names = np.asarray(by.labels if isinstance(by, Classification) else by).astype(str)
+    if len(names) != len(table):
+        raise ValueError(f"There are {len(names):,} labels for {len(table):,} domains.")
+    values = model_table.numbers(table, features)
+    present = list(pd.unique(names))
+    states = set(present) <= set(_STATE_COLOURS)
+    if states:
+        present = [state for state in _STATE_COLOURS if state in present]
+    palette = colours or (
+        _STATE_COLOURS if states else dict(zip(present, cycle(style.GROUP_COLOURS)))
+    )
+    markers = _STATE_MARKERS if states else dict(zip(present, cycle("osD^v")))
+    shown = np.random.default_rng(0).random(len(names)) < _MAX_POINTS / len(names)
+    shown &= ~np.isnan(values).any(axis=1)
+    return [
+        (name, values[shown & (names == name)], {"color": palette[name], "marker": markers[name]})
+        for name in present
+    ]
+
+
+def _legend(owner: Any, groups: list[tuple[str, np.ndarray, dict[str, Any]]], **place: Any) -> None:
+    handles = [Line2D([], [], linestyle="", markersize=5, **look) for *_, look in groups]
+    legend = owner.legend(handles, [""] * len(groups), handletextpad=0.1, fontsize=8, **place)
+    for text, (name, *_) in zip(legend.get_texts(), groups, strict=True):
+        text.set(text=name, parse_math=False)
+
+
+def _points(ax: Any, values: np.ndarray, look: dict[str, Any], total: int) -> None:
+    size, edge = (3.5 if total < 200 else 2.2), (0.8 if look["marker"] == "x" else 0)
+    ax.plot(*values.T, linestyle="", markersize=size, markeredgewidth=edge, alpha=0.7, **look)
+
+
+def _leading(by: Any, table: pd.DataFrame, features: Sequence[str] | None, least: int) -> list[str]:
+    """The features given, or else the model's, made up to ``least`` from the other candidates."""
+    if features is not None:
+        return list(features)
+    if not isinstance(by, Classification):
+        return model_table.feature_columns(table)[:least]
+    intensity = model_table.find_column(table, by.parameters["intensity"])
+    ranked = dict.fromkeys([*by.features, *filter(None, [intensity]), *by.lasso.index])
+    return list(ranked)[: max(least, min(5, len(by.features)))]
+
+
+def scatter_matrix(
+    table: pd.DataFrame,
+    by: Classification | Sequence[str] | pd.Series,
+    *,
+    features: Sequence[str] | None = None,
+    colours: Mapping[str, str] | None = None,
+    fig: FigureBase | None = None,
+) -> Any:
+    """Draw each pair of features, with histograms on the diagonal, and return the figure.
+
+    Parameters
+    ----------
+    table
+        The feature table.
+    by
+        Its classification, or a name for each row, such as its batch.
+    features
+        By default, the model's five most important.
+    colours
+        A colour for each name.
+    fig
+        A figure or subfigure to draw in.
+    """
+    features = _leading(by, table, features, 3)
+    count, groups = len(features), _groups(table, by, features, colours)
+    side = min(7.5, 1.4 * count + 0.8)
+    fig = fig or plt.figure(figsize=(side, 0.85 * side), layout="constrained")
+    grid = fig.add_gridspec(count, count)
+    everything = np.concatenate([values for _, values, _ in groups])
+    for column in range(count):
+        top = None
+        bins = np.histogram_bin_edges(everything[:, column], 24)
+        for row in range(column, count):
+            ax = fig.add_subplot(grid[row, column], sharex=top)
+            top = top or ax
+            for _, values, look in groups:
+                if row == column:
+                    counts = np.histogram(values[:, column], bins)[0]
+                    ax.stairs(counts, bins, color=look["color"], fill=True, alpha=0.55)
+                else:
+                    _points(ax, values[:, [column, row]], look, len(table))
+            _tidy(ax.xaxis, features[column] if row == count - 1 else None)
+            _tidy(ax.yaxis, features[row] if column == 0 and row else None)
+            ax.tick_params(labelbottom=row == count - 1, labelleft=column == 0)
+            if row == column == 0:
+                ax.set_ylabel("Domains", fontsize=8)
+            elif row == column:
+                ax.set_yticks([])
+    _legend(fig, groups, loc="upper right")
+    return fig
+
+
+def scatter_3d(
+    table: pd.DataFrame,
+    by: Classification | Sequence[str] | pd.Series,
+    *,
+    features: Sequence[str] | None = None,
+    legend: bool = True,
+    ax: Any = None,
+) -> Any:
+    """Draw three features, by default the model's most important, on 3D axes."""
+    features = _leading(by, table, features, 3)[:3]
+    features += features[-1:] * (3 - len(features))
+    ax = ax or plt.figure(layout="constrained").add_subplot(projection="3d")
+    groups = _groups(table, by, features)
+    for _, values, look in groups:
+        _points(ax, values, look, len(table))
+    for axis, feature in zip((ax.xaxis, ax.yaxis, ax.zaxis), features, strict=True):
+        _tidy(axis, feature)
+        axis.labelpad = -4
+    ax.tick_params(pad=-2)
+    ax.set_box_aspect(None, zoom=0.85)
+    if legend:
+        _legend(ax, groups, loc="upper left")
+    return ax
+
+
+def importance(result: Classification, *, ax: Axes | None = None) -> Axes:
+    """Draw each feature's relative importance, coloured by the class that it points to."""
+    ax = ax or plt.subplots(figsize=(3.7, 2.6), layout="constrained")[1]
+    sizes = result.importance[::-1]
+    signs = dict(zip(result.model.features, result.model.weights[1:], strict=True))
+    colours = [style.CLASS_COLOURS["closed" if signs[name] > 0 else "open"] for name in sizes.index]
+    ax.barh(range(len(sizes)), sizes, color=colours, height=0.7)
+    titles = [
+        f"{model_table.title(name)} ({'+' if signs[name] > 0 else '−'})" for name in sizes.index
+    ]
+    ax.set_yticks(range(len(sizes)), titles, parse_math=False)
+    measure = "LASSO weight" if result.separated else "z"
+    ax.set(xlim=(0, 1.02), xlabel=f"|{measure}| over the largest")
+    if sizes.empty:
+        ax.text(0.5, 0.5, "No feature was kept", ha="center", transform=ax.transAxes)
+    return ax
+
+
+def cross_validation(result: Classification, *, ax: Axes | None = None) -> Axes:
+    """Draw the LASSO's cross-validated error, with its standard error and the chosen penalty."""
+    ax = ax or plt.subplots(figsize=(3.7, 2.6), layout="constrained")[1]
+    penalty, error, se = (result.cross_validation[c] for c in ("penalty", "error", "error_se"))
+    low, high = 100 * (error - se).clip(lower=0), 100 * (error + se)
+    ax.fill_between(penalty, low, high, color=style.MISSING)
+    ax.plot(penalty, 100 * error, color=style.DARK)
+    ax.axvline(result.penalty, color=style.VERMILION, label=f"chosen: {result.penalty:.3g}")
+    ax.set(xscale="log", xlabel="LASSO penalty, λ", ylabel="Domains misclassified (%)")
+    ax.legend(loc="upper left", frameon=True, edgecolor="none")
+    return ax
+
+
+def stability(result: Classification, *, ax: Axes | None = None) -> Axes:
+    """Draw each class's Jaccard index in every bootstrap resample, by batch, with its mean."""
+    ax = ax or plt.subplots(figsize=(3.7, 2.6), layout="constrained")[1]
+    batches = dict(list(result.bootstrap_scores.groupby("batch", sort=False)))
+    for place, scores in enumerate(batches.values()):
+        jitter = np.linspace(-0.1, 0.1, len(scores))
+        for state, shift in (("closed", -0.18), ("open", 0.18)):
+            values, x = scores[f"jaccard_{state}"], place + shift
+            colour, marker = _STATE_COLOURS[state], _STATE_MARKERS[state]
+            label = None if place else state
+            ax.scatter(x + jitter, values, 9, colour, marker=marker, lw=0, label=label)
+            ax.plot([x - 0.14, x + 0.14], [values.mean()] * 2, color=style.DARK)
+    ax.set_xticks(range(len(batches)), list(batches), parse_math=False)
+    ax.tick_params(axis="x", labelrotation=90 if len(batches) > 4 else 0)
+    ax.set(ylim=(-0.03, 1.03), ylabel="Jaccard index")
+    if batches:
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0, markerscale=2)
+    return ax

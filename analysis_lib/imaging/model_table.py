@@ -1,0 +1,134 @@
+"""The contract of a feature table: which columns a model uses, and what they must hold."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+
+class Feature(NamedTuple):
+    """A feature's column in physical units, in voxels and in EPICS's files, and its title."""
+
+    physical: str
+    voxels: str
+    epics: str
+    title: str
+
+
+#: In the order of Table 1 of Lamberti and Zang (2022): 8 of shape, then 11 of intensity.
+TABLE_1 = (
+    Feature("volume_nm3", "volume_vox", "W_EI", "Volume"),
+    Feature("box_empty_nm3", "box_empty_vox", "B_EI", "Empty box"),
+    Feature("box_fill", "box_fill", "SP", "Box fill"),
+    Feature("e1_nm2", "e1_vox2", "E1", "E1"),
+    Feature("e2_nm2", "e2_vox2", "E2", "E2"),
+    Feature("e3_nm2", "e3_vox2", "E3", "E3"),
+    Feature("sphericity", "sphericity", "Sphericity", "Sphericity"),
+    Feature("surface_nm2", "surface_vox", "Surface_Area", "Surface"),
+    Feature("mean", "mean", "Mean", "Mean"),
+    Feature("sd", "sd", "SD", "SD"),
+    Feature("median", "median", "Med", "Median"),
+    Feature("q1", "q1", "Q1", "Q1"),
+    Feature("q3", "q3", "Q3", "Q3"),
+    Feature("max", "max", "Max", "Max"),
+    Feature("min", "min", "Min", "Min"),
+    Feature("skew", "skew", "Skew", "Skew"),
+    Feature("kurtosis", "kurtosis", "Kurt", "Kurtosis"),
+    Feature("share_above_low", "share_above_low", "PercGrt2_4", "Share above low"),
+    Feature("share_above_high", "share_above_high", "PercGrt3", "Share above high"),
+)
+_BY_SPELLING = {name.casefold(): feature for feature in TABLE_1 for name in feature[:3]}
+
+
+def _plain(name: object) -> str:
+    return str(name).strip().casefold()
+
+
+def feature_of(column: object) -> Feature | None:
+    """The feature of Table 1 that a column holds, in any of its spellings."""
+    return _BY_SPELLING.get(_plain(column))
+
+
+def title(column: str) -> str:
+    """A column's name for a figure or a sentence."""
+    feature = feature_of(column)
+    return feature.title if feature else column
+
+
+def feature_columns(table: pd.DataFrame) -> list[str]:
+    """The table's columns that hold features of Table 1, in that table's order."""
+    known = {column: feature for column in table.columns if (feature := feature_of(column))}
+    return sorted(known, key=lambda column: TABLE_1.index(known[column]))
+
+
+def find_column(table: pd.DataFrame, name: str) -> str | None:
+    """The column of this name, whatever its letter case and outer spaces; else ``None``."""
+    found = [column for column in table.columns if column == name]
+    found = found or [column for column in table.columns if _plain(column) == _plain(name)]
+    if len(found) > 1:
+        raise ValueError(f"The table has {len(found)} columns named {name!r}. Keep one of them.")
+    return found[0] if found else None
+
+
+def require_column(table: pd.DataFrame, name: str, purpose: str) -> str:
+    """As :func:`find_column`, but a missing column is a :class:`ValueError`."""
+    column = find_column(table, name)
+    if column is None:
+        present = ", ".join(map(str, table.columns[:40]))
+        raise ValueError(f"The table has no column {name!r} {purpose}. It has: {present}.")
+    return column
+
+
+def numbers(table: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
+    """The columns as a (domains, features) array, with NaN for empty and infinite values."""
+    values = np.empty((len(table), len(columns)))
+    for position, name in enumerate(columns):
+        column = table[require_column(table, name, "among its features")]
+        if not pd.api.types.is_numeric_dtype(column):
+            text = column.astype("string").str.strip().fillna("")
+            column = pd.to_numeric(text, errors="coerce")
+            wrong = column.isna() & ~text.str.casefold().isin(["", "na", "nan"])
+            if wrong.any():
+                raise ValueError(
+                    f"Column {name!r} holds {text[wrong].iloc[0]!r} in row "
+                    f"{text[wrong].index[0]}, which is not a number. Correct it or leave it empty."
+                )
+        values[:, position] = column.to_numpy(float, na_value=np.nan)
+    values[np.isinf(values)] = np.nan
+    return values
+
+
+def names(table: pd.DataFrame, column: str) -> tuple[np.ndarray, list[str]]:
+    """A column of names, such as batches, as codes and the names in order of appearance."""
+    codes, distinct = pd.factorize(table[column])
+    merged, text = pd.factorize(pd.Index([str(name).strip() for name in distinct], dtype=object))
+    empty = np.append(text[merged] == "", True)[codes]
+    if empty.any():
+        raise ValueError(
+            f"Column {column!r} is empty in {empty.sum():,} rows, first in row "
+            f"{table.index[empty][0]}. Give every domain a value there."
+        )
+    return merged[codes], list(text)
+
+
+def flags(table: pd.DataFrame, name: str, true: str, false: str) -> np.ndarray:
+    """A column of two values as booleans: its two words, true and false, or 1 and 0."""
+    codes, words = names(table, require_column(table, name, f"of {true} and {false}"))
+    meaning = dict.fromkeys((true, "true", "1", "1.0"), True)
+    meaning |= dict.fromkeys((false, "false", "0", "0.0"), False)
+    for word in words:
+        if word.casefold() not in meaning:
+            raise ValueError(f"Column {name!r} holds {word!r}. Use {true} and {false}, or 1 and 0.")
+    return np.array([meaning[word.casefold()] for word in words])[codes]
+
+
+def standardise(values: np.ndarray, *, ddof: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's z-scores, mean and SD. A constant column has scores of 0 and an infinite SD."""
+    centre = values.mean(axis=0)
+    scores = values - centre
+    scale = np.sqrt(np.einsum("ij,ij->j", scores, scores) / max(1, len(values) - ddof))
+    # Rounding error must not be scaled up into a feature.
+    scale[scale <= 1e-10 * np.abs(centre)] = np.inf
+    scores /= scale
+    return scores, centre, scale
