@@ -11,8 +11,9 @@ from analysis_lib.imaging.grids import resample_nearest, smooth
 from analysis_lib.imaging.volume import Domains, Volume, require_lengths, require_same_space
 from analysis_lib.memory import require_memory
 
-#: The automatic threshold, as a share of the maximum-entropy one.
-_ENTROPY_SHARE = 0.75
+#: The automatic threshold is the geometric mean of two estimates: this share of the
+#: maximum-entropy threshold, and this share of the strongest stain.
+_ENTROPY_SHARE, _STAIN_SHARE = 0.75, 0.2
 #: The blur that rounds the steps between slices, so that all batches share one resolution.
 _OUTLINE_NM = 20
 #: Noise alone makes no piece this large, and has no voxel this many SDs above the background.
@@ -58,7 +59,8 @@ def stain_of(
     stain -= levels.slice_backgrounds(stain)[:, None, None]
     if stain.max() <= rounding:
         stain[:] = 0
-    return replace(volume, data=stain, voxel_nm=tuple(volume.extent_nm / shape))
+    voxel_nm = volume.extent_nm / shape
+    return replace(volume, data=stain, voxel_nm=tuple(voxel_nm))
 
 
 def _heaviest_piece(stain: np.ndarray, cut: float) -> np.ndarray:
@@ -77,8 +79,8 @@ def _isolate(volume: Volume, threshold: float | None) -> tuple[np.ndarray, float
     if threshold is None:
         # Real stain runs through several slices, and noise does not.
         steadied = smooth(stain, [25 / volume.voxel_nm[0], 0, 0])
-        cut = _ENTROPY_SHARE * levels.entropy_threshold(steadied)
-        cut = max(min(cut, 0.5 * strongest), 0.1 * strongest, 2 * noise)
+        by_entropy = _ENTROPY_SHARE * levels.entropy_threshold(steadied)
+        cut = max((by_entropy * _STAIN_SHARE * strongest) ** 0.5, 0.1 * strongest, 2 * noise)
     else:
         cut = threshold * strongest
     voxels = _heaviest_piece(stain, cut)
@@ -194,9 +196,10 @@ def segment_emish(
 
     # Capped at twice the cut, dense stain cannot push the outline outwards as it is blurred.
     capped = np.where(inside | (stain <= cut), stain.clip(0, 2 * cut), 0)
-    mask = interpolated(capped, _OUTLINE_NM) > cut
-    if not mask.any():  # a structure smaller than the blur
-        mask = resample_nearest(inside, box_shape)
+    rounded = interpolated(capped, _OUTLINE_NM)
+    # The outline is drawn at the level that keeps the structure's volume.
+    size = max(1, round(inside.mean() * rounded.size))
+    mask = rounded >= np.partition(rounded.ravel(), -size)[-size]
     if splitter == "kmeans":
         found = splitting.split_by_kmeans(interpolated(stain, 0), mask, voxel_nm, rng=rng)
     else:
@@ -227,7 +230,7 @@ def match_grey(volume: Volume, domains: Domains) -> Volume:
 
     Brightness, contrast and noise differ from stack to stack. Two levels do not depend on the
     chromatin's state: the resin, and a solid grain of stain. After a 10 nm blur that evens out
-    noise, each slice's background goes to 45,000 and the structure's strongest stain (its 99th
+    noise, the background goes to 45,000 and the structure's strongest stain (its 99th
     percentile) to 20,000. Where chromatin is bright, the two levels change places.
 
     Parameters

@@ -9,9 +9,6 @@ from analysis_lib.imaging.grids import smooth
 
 _kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 
-#: The blur that gives the surface's direction, in units of the voxel's longest edge.
-_NORMAL_SCALE = 0.8
-
 
 @_kernel
 def _scan(mask: np.ndarray, sums: np.ndarray, ends: np.ndarray) -> int:
@@ -137,7 +134,8 @@ def _tilted_faces(mask: np.ndarray, blurred: np.ndarray, voxel_nm: np.ndarray) -
             there = here + step
             if inside[here] == inside[there]:
                 continue
-            across = abs(level[there] - level[here]) / voxel_nm[axis]
+            rise = level[there + step] + level[there] - level[here] - level[here - step]
+            across = abs(rise) / (4 * voxel_nm[axis])
             squared = across**2
             for other in range(3):
                 if other != axis:
@@ -156,9 +154,10 @@ def surface_area(mask: np.ndarray, voxel_nm: np.ndarray) -> float:
     the surface, whose direction comes from a blur. A blur also rounds true edges, at a loss in
     proportion to its width, so two widths are extrapolated to none.
     """
-    padded = np.zeros([count + 2 for count in mask.shape], bool)
-    padded[1:-1, 1:-1, 1:-1] = mask
-    sigma = _NORMAL_SCALE * voxel_nm.max() / voxel_nm
+    padded = np.zeros([count + 4 for count in mask.shape], bool)
+    padded[2:-2, 2:-2, 2:-2] = mask
+    # The narrowest blur that hides the steps between voxels on spheres and ellipsoids.
+    sigma = max(0.9 * voxel_nm.max(), 1.3 * voxel_nm.min()) / voxel_nm
     fine, coarse = (
         _tilted_faces(padded, smooth(padded, width * sigma, zero_outside=True), voxel_nm)
         for width in (1, 2)
