@@ -15,6 +15,6 @@ def load() -> dict[str, tracing.Traces]:
 
 def simulate() -> dict[str, tracing.Traces]:
     """A region that is as sparse, and has no genomic positions either."""
-    traces = tracing.simulate_traces(3_000, 25_000 * np.arange(25), detection=0.08, chrom="region")
+    traces = tracing.simulate_traces(5_000, 25_000 * np.arange(25), detection=0.055, chrom="region")
     loci = traces.loci.assign(start=None, end=None).astype({"start": "Int64", "end": "Int64"})
     return {"region": replace(traces.select(traces.observed.any(axis=1)), loci=loci)}

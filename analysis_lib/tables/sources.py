@@ -1,18 +1,16 @@
 """Opening text files, workbooks and DataFrames as sheets."""
 
-import bz2
 import codecs
 import csv
 import gzip
 import io
-import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 import pyarrow as pa
@@ -34,7 +32,6 @@ from analysis_lib.tables.sheet import PROVENANCE, Rows, Sheet
 
 Source = PathLike | pd.DataFrame
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SAMPLE_ROWS = 100
 _LONGEST_LINE = 1 << 24
 
@@ -49,7 +46,7 @@ class TextSheet(Sheet):
     row_word = "line"
 
     def __init__(self, path: Path, known: Known | None) -> None:
-        self.name, self._file = path.name, path
+        self.name, self._file, self._gzipped = path.name, path, path.suffix.lower() == ".gz"
         lines, wanted = [], _SAMPLE_ROWS
         with self._lines(0) as text:
             while wanted and (line := text.readline(_LONGEST_LINE)):
@@ -72,21 +69,14 @@ class TextSheet(Sheet):
         super().__init__(path.name, path, header, shown[: header.first_data], rows)
 
     @contextmanager
-    def _bytes(self, offset: int) -> Iterator[IO[bytes]]:
-        try:
-            with _OPENERS.get(self._file.suffix.lower(), open)(self._file, "rb") as stream:
-                stream.seek(offset)
-                yield stream
-        except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, csv.Error) as error:
-            raise ValueError(f"{self.name} is damaged ({error}). Copy or save it again.") from None
-
-    @contextmanager
     def _lines(self, offset: int) -> Iterator[IO[str]]:
-        with (
-            self._bytes(offset) as stream,
-            io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="") as text,
-        ):
-            yield text
+        try:
+            with gzip.open(self._file) if self._gzipped else self._file.open("rb") as stream:
+                stream.seek(offset)
+                with io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="") as text:
+                    yield text
+        except (EOFError, gzip.BadGzipFile, zlib.error, csv.Error) as error:
+            raise ValueError(f"{self.name} is damaged ({error}). Copy or save it again.") from None
 
     def rows(self) -> Rows:
         with self._lines(self._offset) as text:
@@ -101,37 +91,37 @@ class TextSheet(Sheet):
                     f"or above is not paired ({error}). Remove it, or save the table again."
                 ) from None
 
+    def _parse(self, names: list[str], types: dict[str, pa.DataType], *, skip: bool) -> pa.Table:
+        stream = pa.input_stream(str(self._file), compression="gzip" if self._gzipped else None)
+        stream.read(self._offset)
+        # Arrow's threads must not call Python: one that outlives an error can hang the exit.
+        fillers = (lambda row: "skip" if _is_filler(row.text) else "error") if skip else None
+        return pyarrow.csv.read_csv(
+            stream,
+            pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 24, use_threads=not skip),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator, newlines_in_values=True, invalid_row_handler=fillers
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+
     def _read(self, names: list[str], coded: Sequence[str]) -> dict[str, pa.ChunkedArray]:
-        if self._fields < self.width or self._spaced_quotes:
-            return super()._read(names, coded)
+        every = self.names + [f"\0{number}" for number in range(self._fields - self.width)]
         few = pa.dictionary(pa.int32(), pa.string())
-        spare = [f"\0{number}" for number in range(self._fields - self.width)]
-        last = (self.names + spare)[-1]
-        types = {name: few if name in coded else pa.string() for name in [*names, last]}
-        try:
-            with self._bytes(self._offset) as stream:
-                table = pyarrow.csv.read_csv(
-                    stream,
-                    pyarrow.csv.ReadOptions(column_names=self.names + spare, block_size=1 << 22),
-                    pyarrow.csv.ParseOptions(
-                        delimiter=self.separator,
-                        newlines_in_values=True,
-                        invalid_row_handler=lambda r: "skip" if _is_filler(r.text) else "error",
-                    ),
-                    pyarrow.csv.ConvertOptions(
-                        column_types=types,
-                        include_columns=list(types),
-                        null_values=[""],
-                        strings_can_be_null=True,
-                    ),
-                )
-        except pa.ArrowInvalid:
-            # Row by row, uneven rows can be padded and a fault can be given its line.
-            return super()._read(names, coded)
-        # An unpaired quotation mark in the last column would swallow the rows below it.
-        if len(table) and "\n" in (table[last][-1].as_py() or ""):
-            return super()._read(names, coded)
-        return {name: table[name] for name in names}
+        types = {name: few if name in coded else pa.string() for name in [*names, every[-1]]}
+        for skip in (False, True) if self._fields >= self.width and not self._spaced_quotes else ():
+            with suppress(pa.ArrowInvalid, OSError):
+                table = self._parse(every, types, skip=skip)
+                # An unpaired quotation mark in the last column would swallow the rows below it.
+                if "\n" not in (table[every[-1]][-1].as_py() or ""):
+                    return {name: table[name] for name in names}
+        # Row by row, uneven rows can be padded and a fault can be given its line.
+        return super()._read(names, coded)
 
 
 class WorkbookSheet(Sheet):
@@ -221,10 +211,10 @@ def open_sheets(source: Source, known: Known | None = None) -> dict[str, Sheet]:
         found = "is a folder, not a table" if path.is_dir() else "does not exist"
         raise FileNotFoundError(f"{path} {found}. Check the path.")
     suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".zip", ".parquet", ".h5", ".mat", ".npy", ".npz", ".tif"):
+    if suffix in (".xls", ".ods", ".zip", ".bz2", ".xz", ".parquet", ".h5", ".mat", ".npy", ".tif"):
         raise ValueError(f"{path.name}: {suffix} files are not read. Save it as CSV, TSV or xlsx.")
     workbook = suffix in (".xlsx", ".xlsm")
-    growth = 30 if workbook else 8 if suffix in _OPENERS else 3
+    growth = 30 if workbook else 8 if suffix == ".gz" else 3
     require_memory(path.stat().st_size * growth, f"Reading {path.name}", "Split the table.")
     sheets = _workbook(path, known) if workbook else {"": TextSheet(path, known)}
     if not any(sheet.width for sheet in sheets.values()):

@@ -1,0 +1,1 @@
+"""The steps between trace tables and :class:`~analysis_lib.tracing.Traces`."""

@@ -1,0 +1,69 @@
+"""Grouping and ordering millions of rows by keys that span columns."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def group_rows(table: pd.DataFrame, columns: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The number of each row's group, and a row of each group. NA is a value like any other."""
+    key, size = np.zeros(len(table), np.int64), 1
+    for name in columns:
+        column = table[name]
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            codes, values = column.cat.codes.to_numpy(), column.cat.categories
+        else:
+            codes, values = pd.factorize(column)
+        if size * (len(values) + 1) >= 2**62:
+            key, size = pd.factorize(key)[0], len(table)
+        key *= len(values) + 1
+        key += codes
+        size *= len(values) + 1
+    groups, values = pd.factorize(key)
+    rows = np.empty(len(values), np.int64)
+    rows[groups] = np.arange(len(groups))
+    return groups, rows
+
+
+def count_distinct(values: np.ndarray) -> int:
+    """The number of different values."""
+    return int(np.count_nonzero(np.diff(np.sort(values)))) + (len(values) > 0)
+
+
+def natural_order(text: Iterable[str]) -> np.ndarray:
+    """The indices that sort text with its numbers by value: chr2 before chr10."""
+    plain = pa.array(pd.Series(text, dtype="string")).cast(pa.string())
+    if pc.all(pc.ascii_is_decimal(plain)).as_py():
+        padded = pc.ascii_lpad(plain, 40, "0")
+    elif len(plain) and pc.min(pc.binary_length(plain)).as_py() >= 32:
+        padded = plain  # random IDs, such as UUIDs, which have no order to respect
+    else:
+        padded = pc.replace_substring_regex(plain, r"(\d+)", "0" * 12 + r"\1")
+        padded = pc.replace_substring_regex(padded, r"0*(\d{12})", r"\1")
+    keys = pa.table({"padded": padded, "plain": plain})
+    return pc.sort_indices(keys, [("padded", "ascending"), ("plain", "ascending")]).to_numpy()
+
+
+def join_parts(table: pd.DataFrame, columns: Sequence[str]) -> pd.Series:
+    """One text ID for each row of a compound key, different wherever the parts differ."""
+    parts = [table[name].astype("string").fillna("") for name in columns]
+    joined = parts[0].str.cat(parts[1:], sep="_") if parts[1:] else parts[0]
+    if parts[1:] and joined.nunique() < len(group_rows(table, columns)[1]):
+        parts = [part.str.replace("%", "%25").str.replace("_", "%5F") for part in parts]
+        joined = parts[0].str.cat(parts[1:], sep="_")
+    return joined
+
+
+def stack(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Concatenate tables whose columns may differ, keeping categories as categories."""
+    if len(tables) == 1:
+        return tables[0]
+    types = {}
+    for name in {name for table in tables for name in table.select_dtypes("category")}:
+        found = [table[name].cat.categories for table in tables if name in table]
+        types[name] = pd.CategoricalDtype(found[0].append(found[1:]).unique())
+    filled = [t.assign(**{name: None for name in types if name not in t}) for t in tables]
+    return pd.concat([table.astype(types) for table in filled], ignore_index=True)

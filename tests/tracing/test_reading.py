@@ -1,0 +1,319 @@
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from analysis_lib.tracing import read_traces, simulate_traces
+
+CASES = Path(__file__).parent / "cases"
+CLEAN = (CASES / "clean.csv").read_text()
+START = 41_000_000 + 25_000 * np.arange(8)
+TRUTH = simulate_traces(12, START, detection=0.8, chrom="chr7", rng=1)
+LOCI = TRUTH.loci
+
+
+def clean_positions():
+    xyz = np.full((5, 8, 3), np.nan)
+    for line in CLEAN.splitlines()[8:]:
+        _, trace, x, y, z, _, start, _ = line.split(",")
+        xyz[int(trace) - 1, (int(start) - START[0]) // 25_000] = float(x), float(y), float(z)
+    return xyz
+
+
+def spots():
+    trace, locus = np.nonzero(TRUTH.observed)
+    table = pd.DataFrame(TRUTH.xyz_nm[trace, locus], columns=["x", "y", "z"])
+    return table.assign(trace=trace, locus=locus + 1)
+
+
+def one(*args, **options):
+    (traces,) = read_traces(*args, **options).values()
+    return traces
+
+
+def saved(tmp_path, text, name="t.csv"):
+    (tmp_path / name).write_bytes(text.encode())
+    return tmp_path / name
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "report"),
+    [
+        ("clean", {}, {}),
+        ("v1_spelling", {}, {}),
+        ("saved_by_spreadsheet", {}, {}),
+        ("own_header_row", {}, {}),
+        ("header_row_contradicts", {}, {"spots with no locus": 1}),
+        ("nan_rows_long_ids", {}, {"rows with no coordinates": 7}),
+        ("unsorted_with_strays", {}, {"duplicate spots": 2}),
+        ("wrong_unit", {"unit": "nm"}, {}),
+        ("no_unit", {"unit": "um"}, {}),
+        ("trace_id_is_locus", {"columns": {"trace": "Cell_ID"}}, {}),
+    ],
+)
+def test_dialects_of_fofct(name, options, report):
+    traces = read_traces(CASES / f"{name}.csv", **options)["chr7"]
+    assert_allclose(traces.xyz_nm, clean_positions())
+    assert_array_equal(traces.start_bp, START)
+    assert traces.report == report
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("wrong_unit", r'about \d+ um apart.*unit="nm"'),
+        ("no_unit", "unit="),
+        ("trace_id_is_locus", 'one locus.*columns={"trace": "Cell_ID"}'),
+    ],
+)
+def test_dialects_that_are_refused(name, message):
+    with pytest.raises(ValueError, match=f"{name}.csv.*{message}"):
+        read_traces(CASES / f"{name}.csv")
+
+
+COLUMNS_LINE = CLEAN.splitlines()[7] + "\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace(COLUMNS_LINE, ""),
+        CLEAN.replace(",Chrom_End)", ")"),
+        CLEAN.replace("Chrom_End)", "Chrom_End,Cell_ID,ROI)"),
+        CLEAN.replace("X,Y,Z,Chrom,Chrom_Start,Chrom_End", "Chrom,Chrom_Start,Chrom_End,X,Y,Z"),
+        CLEAN.replace("000\n", "000,0.5\n"),
+        CLEAN.replace("columns=", "Columns:="),
+        CLEAN.replace(COLUMNS_LINE, f'"{COLUMNS_LINE.strip()}",,,\n'),
+        COLUMNS_LINE + CLEAN.replace(COLUMNS_LINE, "\n"),
+        CLEAN.replace("#lab_name: Example", "#Description: it's 5\" wide\nand goes on, here"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace("chr7", "7"),
+        CLEAN.replace("chr7", "Chr7", 9),
+        CLEAN.replace("\n3,1,", "\n\n,,,,,,,\n# a remark\n3,1,"),
+    ],
+)
+def test_other_faults_of_a_fofct_header(tmp_path, text):
+    traces = read_traces(saved(tmp_path, text))["chr7"]
+    assert_array_equal(traces.xyz_nm, clean_positions())
+    assert not traces.report
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("12513", "about 12513"), "line 10, column 'X'.*not a number"),
+        (CLEAN.replace("41050000\n", "41.05\n", 1), "line 9, column 'Chrom_End'.*base pairs"),
+        (CLEAN.replace("41050000\n", "4105\n", 1), "ends before"),
+        (CLEAN.replace("=nm", "=pixel"), "voxel size"),
+        (CLEAN.replace(",X,", ",Q,"), 'no column for x.*columns={"x"'),
+        (CLEAN[: CLEAN.index("1,1,")], "no (rows|table)"),
+    ],
+)
+def test_errors_name_the_file_and_place(tmp_path, text, message):
+    with pytest.raises(ValueError, match=f"t.csv.*{message}"):
+        read_traces(saved(tmp_path, text))
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv.gz", "t.xlsx"])
+def test_a_labs_own_table(tmp_path, name):
+    names = {"trace": "Fibre no.", "locus": "Hyb", "x": "A [µm]", "y": "B [µm]", "z": "C [µm]"}
+    table = spots().assign(**{a: spots()[a] / 1000 for a in "xyz"}).rename(columns=names)
+    path = tmp_path / name
+    if name == "t.xlsx":
+        with pd.ExcelWriter(path) as book:
+            LOCI.to_excel(book, sheet_name="probes", index=False)
+            table.to_excel(book, sheet_name="spots", index=False, startrow=3)
+    elif name == "t.csv":
+        path.write_bytes(("Mine, from May\n" + table.to_csv(sep=";", decimal=",")).encode())
+    else:
+        path.write_bytes(gzip.compress(table.to_csv(sep="\t", index=False).encode()))
+    traces = one(path, path if name == "t.xlsx" else LOCI, columns=names)
+    assert_allclose(traces.xyz_nm, TRUTH.xyz_nm)
+    pd.testing.assert_frame_equal(traces.loci, LOCI)
+
+
+def test_without_positions_a_table_reads_and_asks_for_loci_later():
+    traces = one(spots(), unit="nm")
+    assert_array_equal(traces.xyz_nm, TRUTH.xyz_nm)
+    with pytest.raises(ValueError, match="loci="):
+        _ = traces.start_bp
+
+
+def test_a_table_of_loci_orders_adds_and_leaves_out():
+    loci = LOCI.assign(pos=[8, 7, 6, 5, 4, 3, 2, 99]).sample(frac=1, random_state=0)
+    traces = one(spots(), loci, "nm")
+    assert_array_equal(traces.xyz_nm[:, :7], TRUTH.xyz_nm[:, :0:-1])
+    assert not traces.observed[:, 7].any()
+    assert traces.report == {"spots at a locus that is not listed": TRUTH.observed[:, 0].sum()}
+
+
+@pytest.mark.parametrize(
+    ("loci", "message"),
+    [
+        (LOCI.assign(pos=range(8)), "from 1.*from 0"),
+        (LOCI.assign(pos=range(50, 58)), "No spot"),
+        (pd.concat([LOCI, LOCI.assign(chrom="chr8")]), "pos 1 more than once"),
+        (LOCI.drop(columns="start"), "needs the columns"),
+        (LOCI.drop(columns="pos"), "column pos"),
+    ],
+)
+def test_loci_that_do_not_fit_are_refused(loci, message):
+    with pytest.raises(ValueError, match=message):
+        read_traces(spots(), loci, "nm")
+
+
+def test_loci_as_a_bed_file_or_spelled_in_one_column(tmp_path):
+    bed = saved(tmp_path, LOCI.to_csv(sep="\t", header=False, index=False), "l.bed")
+    pd.testing.assert_frame_equal(one(spots(), bed, "nm").loci, LOCI)
+    spelled = [f"chr7:{s}-{s + 25_000}" for s in START[spots()["locus"] - 1]]
+    pd.testing.assert_frame_equal(one(spots().assign(locus=spelled), unit="nm").loci, LOCI)
+
+
+def test_loci_may_share_a_start_or_have_no_length():
+    start, end = np.array([[0, 0, 9, 9, 9, 20, 30, 40], [0, 5, 9, 12, 12, 20, 30, 40]])
+    table = spots().assign(
+        chrom=1, start=start[spots()["locus"] - 1], end=end[spots()["locus"] - 1]
+    )
+    assert_array_equal(read_traces(table, unit="nm")["chr1"].xyz_nm, TRUTH.xyz_nm)
+    assert one(table.drop(columns="locus"), unit="nm").n_loci == 7
+
+
+def test_regions_come_from_chromosomes_unless_there_is_a_column():
+    table = pd.concat([spots().assign(chrom=c) for c in ("X", "10", "2")])
+    assert list(read_traces(table, unit="nm")) == ["chr2", "chr10", "chrX"]
+    regions = read_traces(table.rename(columns={"chrom": "region"}), LOCI, "nm")
+    assert list(regions) == ["2", "10", "X"]
+    assert_array_equal(regions["X"].xyz_nm, TRUTH.xyz_nm)
+    assert_array_equal(regions["X"].start_bp, START)
+
+
+@pytest.mark.parametrize("column", ["FOV", "Cell_ID", "cell type", "allele"])
+def test_trace_numbers_that_start_again_stay_apart(column):
+    table = spots().assign(**{column: spots()["trace"] // 6}, trace=spots()["trace"] % 6)
+    traces = one(table, unit="nm")
+    assert traces.meta["trace"].is_unique and not traces.report
+    assert_array_equal(np.sort(traces.xyz_nm, axis=0), np.sort(TRUTH.xyz_nm, axis=0))
+
+
+def test_a_column_that_varies_along_a_trace_does_not_cut_it():
+    table = spots().assign(
+        cell=np.where(spots()["locus"] == 8, "edge", "a"), batch=spots()["locus"] % 2
+    )
+    traces = one(table, unit="nm")
+    assert_array_equal(traces.xyz_nm, TRUTH.xyz_nm)
+    assert traces.meta["cell"].str.endswith("a").all()
+
+
+def test_merged_traces_are_refused_with_the_key_that_parts_them():
+    table = spots().assign(well=spots()["trace"] // 6, trace=spots()["trace"] % 6)
+    with pytest.raises(ValueError, match=r'columns={"trace": \["well", "trace"\]}'):
+        read_traces(table, unit="nm")
+    traces = one(table, unit="nm", columns={"trace": ["well", "trace"], "meta": ["well"]})
+    assert_array_equal(traces.xyz_nm, TRUTH.xyz_nm)
+    assert traces.meta["well"].tolist() == ["0"] * 6 + ["1"] * 6
+    with pytest.raises(ValueError, match="join several traces"):
+        read_traces(table.drop(columns="well"), unit="nm")
+    assert one(table, unit="nm", duplicates="nearest").n_traces == 6
+
+
+def test_ids_stay_text_and_compound_ids_do_not_collide(tmp_path):
+    ids = np.array(["1", "01", "1.0", "1e0", *"abcdefgh"])
+    path = saved(tmp_path, spots().assign(trace=ids[spots()["trace"]]).to_csv(index=False))
+    assert set(one(path, unit="nm").meta["trace"]) == set(ids)
+    first = spots()["trace"] == 0
+    table = spots().assign(a=np.where(first, "1_1", "1"), b=np.where(first, "1", "1_1"))
+    traces = one(table[table["trace"] < 2], unit="nm", columns={"trace": ["a", "b"]})
+    assert traces.meta["trace"].nunique() == 2
+
+
+def test_files_whose_ids_collide_stay_apart(tmp_path):
+    paths = [saved(tmp_path, CLEAN, "rep1.csv"), CASES / "v1_spelling.csv"]
+    traces = one(paths)
+    assert_allclose(traces.xyz_nm, np.tile(clean_positions(), (2, 1, 1)))
+    assert traces.meta["file"].tolist() == ["rep1"] * 5 + ["v1_spelling"] * 5
+    assert traces.meta.equals(one(paths[::-1]).meta)
+    with pytest.raises(ValueError, match=r"wrong_unit\.csv"):
+        read_traces([*paths, CASES / "wrong_unit.csv"])
+    with pytest.raises(ValueError, match="twice"):
+        read_traces(paths * 2)
+
+
+def test_a_seqfish_table():
+    table, voxel = spots(), (103, 103, 250)
+    table[["x", "y", "z"]] /= np.array(voxel)
+    trace, locus = table.pop("trace"), table.pop("locus")
+    names = np.array(["Zfp", "chrX-#10", "chrX-#9", *"edcba"])
+    table = table.assign(finalcellID=trace // 2, rep=1, fov=trace // 4, cellID=trace // 2 % 2)
+    table = table.assign(labelID=trace % 2, chromID=20, geneID=names[locus - 1])
+    table["cluster label"] = trace // 6
+    table = pd.concat([table, table.head(3).assign(labelID=-1)])
+    traces = read_traces(table, LOCI.assign(name=names, chrom="chrX"), voxel)["chrX"]
+    assert_allclose(traces.xyz_nm, TRUTH.xyz_nm)
+    assert traces.meta["cell"].tolist() == [str(n // 2) for n in range(12)]
+    assert traces.meta["label"].tolist() == ["0"] * 6 + ["1"] * 6
+    assert traces.report == {"spots in no trace": 3}
+    assert "loci=" in "".join(one(table, unit=voxel).report)
+    with pytest.raises(ValueError, match="voxel size"):
+        read_traces(table, unit="nm")
+
+
+def test_zeros_mean_missing_unless_traces_start_there():
+    trace, locus = np.nonzero(TRUTH.missing)
+    zeros = pd.DataFrame({"trace": trace, "locus": locus + 1, "x": 0.0, "y": 0.0, "z": 0.0})
+    traces = one(pd.concat([spots(), zeros]), unit="nm")
+    assert_array_equal(traces.xyz_nm, TRUTH.xyz_nm)
+    assert sum(traces.report.values()) == len(zeros)
+    centred = spots()
+    centred[["x", "y", "z"]] -= centred.groupby("trace")[["x", "y", "z"]].transform("first")
+    assert_array_equal(one(centred, unit="nm").observed, TRUTH.observed)
+
+
+def test_axes_in_different_units_are_refused():
+    table = pd.concat([spots(), spots().assign(trace=spots()["trace"] + 20)])
+    table["z"] /= 1000
+    with pytest.raises(ValueError, match="share a unit"):
+        read_traces(table, unit="nm")
+    assert_allclose(one(table, unit=(1, 1, 1000)).xyz_nm[:12], TRUTH.xyz_nm)
+
+
+@pytest.mark.parametrize("unit", ["furlong", 0, (1, 2), (1, -1, 1)])
+def test_a_bad_unit_is_refused(unit):
+    with pytest.raises(ValueError, match="not a unit"):
+        read_traces(spots(), unit=unit)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_row_order_never_matters_and_every_row_is_accounted_for(seed):
+    random = np.random.default_rng(seed)
+    table = pd.concat([spots().assign(chrom=c) for c in "12"], ignore_index=True)
+    strays = table.sample(20, random_state=seed)
+    table = pd.concat(
+        [table, strays.assign(x=strays["x"] + 300), strays.head(3)], ignore_index=True
+    )
+    table["label"] = random.choice(["a", "b"], len(table), p=[0.9, 0.1])
+    for column in ("x", "trace", "locus", "chrom"):
+        table[column] = table[column].mask(random.random(len(table)) < 0.03)
+    first, second = (
+        read_traces(t, unit="nm") for t in (table, table.sample(frac=1, random_state=1))
+    )
+    for a, b in zip(first.values(), second.values(), strict=True):
+        assert_array_equal(a.xyz_nm, b.xyz_nm)
+        assert a.meta.equals(b.meta) and a.report == b.report
+    assert sum(t.observed.sum() + sum(t.report.values()) for t in first.values()) == len(table)
+
+
+def test_a_tie_between_duplicates_is_broken_by_position():
+    table = pd.DataFrame({"trace": 1, "locus": [1, 2, 2], "x": [500, 600, 400], "y": 5, "z": 5})
+    assert [one(t, unit="nm").xyz_nm[0, 1, 0] for t in (table, table[::-1])] == [400, 400]
+
+
+def test_the_snapfish_impute_pair(reference):
+    path = reference("sfimpute_input_spots.tsv")
+    traces = read_traces(path, reference("sfimpute_input_loci.tsv"))["r"]
+    table = pd.read_csv(path, sep="\t")
+    assert_allclose(traces.xyz_nm.reshape(-1, 3), table[["x", "y", "z"]])
+    assert traces.start_bp[0] == 34_601_078

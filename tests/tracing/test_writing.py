@@ -1,0 +1,175 @@
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from pandas.testing import assert_frame_equal
+
+from analysis_lib import __version__
+from analysis_lib.tables import output
+from analysis_lib.tracing import read_traces, simulate_traces, write_traces
+
+FORMATS = ["fofct", "fofct-v0.1", "tidy", "snapfish"]
+START = 1_000_000 + 25_000 * np.array([0, 1, 1, 2, 3, 4, 5, 6])
+
+
+def region(chrom="chr2", start=START):
+    """Traces with an empty trace, a locus never detected, and imputed and missing spots."""
+    full = simulate_traces(6, start, chrom=chrom, rng=len(chrom))
+    hidden = np.random.default_rng(0).random((6, 8)) < 0.3
+    hidden[4], hidden[:, 7] = True, True
+    guesses = full.xyz_nm.copy()
+    guesses[4], guesses[:, 7], guesses[0] = np.nan, np.nan, np.nan
+    traces = full.hide(hidden).filled(guesses, method="linear", seed=3)
+    meta = traces.meta.assign(cell=list("aabbcc"), label=["x", None] * 3, volume=np.arange(6) / 7)
+    return replace(traces, meta=meta, report={"duplicate spots": 2})
+
+
+def awkward():
+    ids = ["=1+1", "007", "NA", 'a,"b"\n', "-1", " é#"]
+    traces = region("my, locus")
+    return replace(traces, meta=pd.DataFrame({"trace": ids, "cell": ids, "x": ids, "@n": range(6)}))
+
+
+def assert_same(back, traces):
+    assert_array_equal(back.xyz_nm, traces.xyz_nm)
+    assert_array_equal(back.observed, traces.observed)
+    assert_frame_equal(back.loci, traces.loci)
+    assert_frame_equal(back.meta, traces.meta, check_exact=True)
+    assert (back.name, back.history, back.report) == (traces.name, traces.history, traces.report)
+
+
+def rewrite(path, change):
+    lines = path.read_text().splitlines(keepends=True)
+    top = sum(line.startswith(("#", "chr\t", "region,")) for line in lines)
+    path.write_text("".join(change(lines[:top], lines[top:])))
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv.gz"])
+@pytest.mark.parametrize("format", FORMATS)
+def test_what_is_written_reads_back_whole(tmp_path, format, name):
+    regions = {"chr2": region(), "=odd": awkward(), "chr10": region("chr10")}
+    paths = write_traces(regions, tmp_path / name, format=format)
+    assert sorted(tmp_path.iterdir()) == sorted(paths)
+    back = read_traces(paths[0], paths[1] if format == "snapfish" else None)
+    assert list(back) == list(regions)
+    for key, traces in regions.items():
+        assert_same(back[key], traces)
+
+
+@pytest.mark.parametrize("format", FORMATS[:3])
+def test_alleles_of_one_chromosome_stay_apart(tmp_path, format):
+    alleles = {name: replace(region(), name=name) for name in ("129", "CAST")}
+    back = read_traces(write_traces(alleles, tmp_path / "t.csv", format=format)[0])
+    assert_same(back["CAST"], alleles["CAST"])
+    with pytest.raises(ValueError, match="one region for each chromosome"):
+        write_traces(alleles, tmp_path / "s.txt", format="snapfish")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_flags_outlive_the_companions_the_record_and_edits(tmp_path, format):
+    traces = region()
+    path, *beside = write_traces(traces, tmp_path / "t.csv", format=format)
+    rewrite(path, lambda top, rows: top + rows[::-1])
+    assert_same(read_traces(path)["chr2"], traces)
+    twice = read_traces([path, write_traces(traces, tmp_path / "u.csv", format=format)[0]])["chr2"]
+    assert twice.imputed.sum() == 2 * traces.imputed.sum() > 0
+    assert {"step": "impute", "method": "linear", "seed": 3} in twice.history
+    for file in beside:
+        file.unlink()
+    rewrite(path, lambda top, rows: [line for line in top if "Record" not in line] + rows)
+    back = read_traces(path)["chr2"]
+    assert_array_equal(back.xyz_nm[back.imputed], traces.xyz_nm[traces.imputed])
+    assert_array_equal(back.xyz_nm[back.observed], traces.xyz_nm[traces.observed])
+
+
+def test_a_table_that_has_lost_its_flags_is_refused(tmp_path):
+    path = write_traces(region(), tmp_path / "t.csv")[0]
+    rewrite(path, lambda top, rows: top + [row.removeprefix("imputed-") for row in rows])
+    with pytest.raises(ValueError, match="not marked as imputed"):
+        read_traces(path)
+    path = write_traces(region(), tmp_path / "t.txt", format="snapfish")[0]
+    pd.read_csv(path, sep="\t").drop(columns="imputed").to_csv(path, sep="\t", index=False)
+    with pytest.raises(ValueError, match="not marked as imputed"):
+        read_traces(path)
+
+
+def test_edits_to_a_tidy_table_win_over_its_record(tmp_path):
+    (path,) = write_traces(region(), tmp_path / "t.csv", format="tidy")
+    rewrite(path, lambda top, rows: top + [row.replace(",x,", ",new,") for row in rows])
+    assert set(read_traces(path)["chr2"].meta["label"].dropna()) == {"new"}
+
+
+@pytest.mark.parametrize("format", FORMATS[:3])
+def test_a_spreadsheet_finds_no_formula_and_may_save_it_again(tmp_path, format):
+    path = write_traces(awkward(), tmp_path / "t.csv", format=format)[0]
+    with path.open(newline="", encoding="utf-8") as file:
+        rows = list(csv.reader(file))
+    assert not [cell for row in rows for cell in row if cell.startswith(tuple("=+-@"))]
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file).writerows(row + [""] * (max(map(len, rows)) - len(row)) for row in rows)
+    assert_same(read_traces(path)["my, locus"], awkward())
+
+
+@pytest.mark.parametrize(
+    ("format", "version", "columns"),
+    [
+        ("fofct", "##FOF-CT_Version=v1.0", "##Columns"),
+        ("fofct-v0.1", "##FOF-CT_version=v0.1", "##columns"),
+    ],
+)
+def test_other_programs_can_read_our_fofct(tmp_path, format, version, columns):
+    traces = region(start=25_000 * np.arange(8))
+    paths = write_traces(traces, tmp_path / "t.csv", format=format, header={"lab_name": "Mine"})
+    lines = [line for line in paths[0].read_text().splitlines() if line.startswith("#")]
+    assert lines[0] == version and lines[1].endswith("=4dn_FOF-CT_core")
+    assert (
+        lines[-1]
+        == f"{columns}=(Spot_ID, Trace_ID, X, Y, Z, Chrom, Chrom_Start, Chrom_End, Cell_ID)"
+    )
+    assert len({line.replace("=", ":").split(":")[0] for line in lines}) == len(lines)
+    assert all(word in "".join(lines) for word in (": Mine", __version__, '"method": "linear"'))
+    core, quality = (pd.read_csv(path, comment="#", header=None) for path in paths)
+    assert core[0].is_unique and core[0].equals(quality[0])
+    assert_array_equal(quality[1], traces.imputed[~traces.missing])
+    np.testing.assert_allclose(core[[2, 3, 4]], traces.xyz_nm[~traces.missing])
+    assert read_traces(paths)["chr2"].imputed.sum() == traces.imputed.sum()
+    with pytest.raises(ValueError, match="companion"):
+        read_traces(paths[1])
+
+
+def test_the_snapfish_pair_is_plain(tmp_path):
+    spots, loci, _ = write_traces(region(), tmp_path / "t.txt", format="snapfish")
+    assert list(pd.read_csv(spots, sep="\t"))[:6] == ["chr", "cell_id", "pos", "x", "y", "z"]
+    assert_frame_equal(pd.read_csv(loci, sep="\t"), region().loci.rename(columns={"chrom": "chr"}))
+
+
+def test_only_the_tidy_table_takes_loci_without_positions(tmp_path):
+    traces = region()
+    loci = traces.loci.assign(start=None, end=None).astype({"start": "Int64", "end": "Int64"})
+    traces = replace(traces, loci=loci)
+    with pytest.raises(ValueError, match="loci="):
+        write_traces(traces, tmp_path / "t.csv")
+    (path,) = write_traces(traces, tmp_path / "t.csv", format="tidy")
+    assert_same(read_traces(path)["chr2"], traces)
+    assert_array_equal(read_traces(path, region().loci)["chr2"].start_bp, START)
+
+
+def test_a_failed_write_changes_nothing(tmp_path, monkeypatch):
+    spots, loci, _ = write_traces(region(), tmp_path / "t.txt", format="snapfish")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for inputs in ([spots], [loci]):
+        with pytest.raises(ValueError, match="is an input"):
+            write_traces(replace(region(), inputs=inputs), spots, format="snapfish")
+    with pytest.raises(ValueError, match="is an input"):
+        write_traces(read_traces(spots), spots)
+
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(output, "write_rows", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        write_traces(awkward(), spots)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
