@@ -1,5 +1,6 @@
 """The one way in which algorithms hand work to a :class:`concurrent.futures.Executor`."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -45,6 +46,11 @@ def worker_count(executor: Executor | None) -> int:
     return int(getattr(executor, "_max_workers", None) or numba.get_num_threads())
 
 
+def workers_here(executor: Executor | None) -> int:
+    """How many of the executor's workers share this machine's memory."""
+    return int(getattr(executor, "workers_here", worker_count(executor)))
+
+
 @contextmanager
 def pool(executor: Executor | None) -> Iterator[Executor]:
     """Yield the executor, or for ``None`` a thread pool of numba's thread count."""
@@ -81,12 +87,11 @@ def as_finished(
     """
     waiting = enumerate(tasks)
     running: dict[Future[Result], int] = {}
-    # Unless disabled here, tqdm decides: TQDM_DISABLE hides every bar in the rendered book.
-    # Work inside another task has no bar of its own.
-    hidden = {} if label and executor is not SERIAL else {"disable": True}
+    # The build sets TQDM_DISABLE, which tqdm ignores in a notebook. Work in a task has no bar.
+    hidden = not label or executor is SERIAL or bool(os.environ.get("TQDM_DISABLE"))
     with (
         pool(executor) as workers,
-        tqdm(total=total, desc=label, delay=2, leave=False, **hidden) as progress,
+        tqdm(total=total, desc=label, delay=2, leave=False, disable=hidden) as progress,
     ):
         ahead = 1 if workers is SERIAL else 2 * worker_count(workers)
         try:

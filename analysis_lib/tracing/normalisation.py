@@ -9,8 +9,8 @@ from analysis_lib.tracing.traces import Traces
 
 #: Separations with fewer measured distances than this are pooled with the next ones.
 MIN_GROUP_SIZE = 20
-#: A fit to a few distances can run off to a power that would overflow on the others.
-MAX_POWER = 3.0
+#: A fit to a few distances can run off to a power at which the optimiser cannot work.
+MIN_POWER, MAX_POWER = -1.0, 3.0
 
 # The leading bits of a float are a logarithmic bin: here 64 bins to each doubling of the squared
 # distance. Fitting to the bins' means moves a z-score by about 1e-4, and costs one pass.
@@ -85,7 +85,7 @@ def _likeliest_power(logs: np.ndarray, shares: np.ndarray) -> float:
         above = np.log(_moments(logs, shares, power + h)[1])
         step = h / 2 * (below - above) / max(below - 2 * here + above, 1e-14)
         previous = power
-        power = min(max(power + min(max(step, -1.0), 1.0), -MAX_POWER), MAX_POWER)
+        power = min(max(power + min(max(step, -1.0), 1.0), MIN_POWER), MAX_POWER)
         if abs(power - previous) < h:
             break
     # Closer to 0 than this, the transform is the logarithm in all but rounding error.

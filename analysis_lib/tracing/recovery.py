@@ -87,8 +87,22 @@ def _evaluate(x: np.ndarray, spots: np.ndarray, terms: np.ndarray, gradient: np.
                 gz += pull * (zi - spots[2, j])
                 row += terms[_B, u64(r * width) + j] * spots[3, j]
             gradient[3 * i], gradient[3 * i + 1], gradient[3 * i + 2] = 4 * gx, 4 * gy, 4 * gz
-            loss += row
+            loss += float(row)
     return loss
+
+
+@_kernel
+def _wall(x: np.ndarray, reach: float, gradient: np.ndarray) -> float:
+    """A penalty on coordinates beyond ``reach``, where no good fit lies.
+
+    With a negative Box-Cox power the loss levels off at long range, and would let a spot escape.
+    """
+    penalty = 0.0
+    for k in range(len(x)):
+        excess = (x[k] - min(max(x[k], -reach), reach)) / reach
+        penalty += 100 * excess * excess
+        gradient[k] += 200 * excess / reach
+    return penalty
 
 
 @_kernel
@@ -100,7 +114,7 @@ def _aligned_zeros(rows: int, width: int) -> np.ndarray:
 
 
 @_kernel
-def _dot(vectors: np.ndarray, a: int, b: int) -> float:
+def _dot(vectors: np.ndarray, a: int, b: int) -> np.float32:
     total = f32(0)
     for k in range(vectors.shape[1]):
         total += vectors[a, k] * vectors[b, k]
@@ -114,7 +128,7 @@ def _add(vectors: np.ndarray, to: int, weight: float, row: int) -> None:
 
 
 @_kernel
-def _minimise(x: np.ndarray, spots: np.ndarray, terms: np.ndarray) -> int:
+def _minimise(x: np.ndarray, spots: np.ndarray, terms: np.ndarray, reach: float) -> int:
     """Move ``x`` to a local minimum by L-BFGS with a strong Wolfe line search."""
     n = len(x)
     # Rows of `v`: the stored moves, the gradient's changes over them, and then these three.
@@ -122,7 +136,8 @@ def _minimise(x: np.ndarray, spots: np.ndarray, terms: np.ndarray) -> int:
     v = _aligned_zeros(2 * MEMORY + 3, -(-n // 64) * 64)
     new_x, trial_gradient = np.empty(n), v[new_gradient]
     curvatures, weights = np.empty(MEMORY), np.empty(MEMORY)
-    loss, evaluations, stored, scale = _evaluate(x, spots, terms, v[gradient]), 1, 0, 0.0
+    loss = _evaluate(x, spots, terms, v[gradient]) + _wall(x, reach, v[gradient])
+    evaluations, stored, scale = 1, 0, 0.0
     while evaluations < MAX_EVALUATIONS:
         steep = False
         for k in range(v.shape[1]):
@@ -149,6 +164,7 @@ def _minimise(x: np.ndarray, spots: np.ndarray, terms: np.ndarray) -> int:
             for k in range(n):
                 new_x[k] = x[k] + step * v[direction, k]
             new_loss = _evaluate(new_x, spots, terms, trial_gradient)
+            new_loss += _wall(new_x, reach, trial_gradient)
             new_slope = _dot(v, new_gradient, direction)
             evaluations += 1
             # Near the minimum, rounding hides the fall in the loss, and the slopes decide.
@@ -229,7 +245,10 @@ def _recover(
     evaluations = 0
     for trace in range(len(xyz)):
         free, x, spots, terms = _set_up(xyz[trace], observed[trace], targets[trace], constants)
-        evaluations += _minimise(x, spots, terms)
+        longest = 1.0
+        for target in targets[trace]:
+            longest = target if target > longest else longest
+        evaluations += _minimise(x, spots, terms, 2 * longest)
         for k in range(len(x)):
             xyz[trace, free[k // 3], k % 3] = x[k]
     return evaluations

@@ -135,7 +135,7 @@ def snapfish_positions(
 ) -> np.ndarray:
     """``(traces, loci, 3)`` positions by SnapFISH-IMPUTE, NaN where there is no answer."""
     measured, start_bp = traces.measured(), traces.start_bp
-    check_size(traces.n_traces, traces.n_loci, workers=parallel.worker_count(executor))
+    check_size(traces.n_traces, traces.n_loci, workers=parallel.workers_here(executor))
     if not (traces.observed.sum(axis=1) > 1).any():
         return measured.xyz_nm
     with parallel.pool(executor) as workers:
