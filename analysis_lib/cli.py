@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from analysis_lib.commands.book import build, fetch, init
+
 app = typer.Typer(
     help="Build the chromatin imaging book, or run its analyses on your own data.",
     no_args_is_help=True,
@@ -11,6 +13,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (init, build, fetch):
+    app.command()(command)
 
 
 def main() -> None:

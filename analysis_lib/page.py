@@ -13,10 +13,7 @@ from matplotlib.figure import Figure
 
 from analysis_lib import style
 from analysis_lib.datasets import Source
-from analysis_lib.publishing import claims
-
-#: The key, in an output's metadata, under which the build finds takeaways and scores.
-METADATA_KEY = "chromatin_book"
+from analysis_lib.publishing import METADATA_KEY, claims
 
 # With raw HTML off, a reader's own names can never become markup.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False})

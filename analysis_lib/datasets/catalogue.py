@@ -69,6 +69,8 @@ def for_chapter(data: Any, read_own: Callable[..., Any] | None = None, /, **opti
     """
     if read_own is not None and not (isinstance(data, str) and data in _MODULES):
         return Source("your data", "substitute", read_own(data, **options))
+    # An input cell leaves the options of a reader's own file as None.
+    options = {name: value for name, value in options.items() if value is not None}
     try:
         return Source(data, "real", load(data, **options))
     except DataUnavailable:

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/installed
+
+ifneq ($(wildcard ../shared/data),)
+export CHROMATIN_BOOK_DATA ?= $(abspath ../shared/data)
+endif
+
+.PHONY: book test lab lint benchmark
+
+book: $(READY)
+	$(BIN)/chromatin-book build $(OPTIONS)
+
+test: $(READY)
+	$(BIN)/python -m pytest $(OPTIONS)
+
+lab: $(READY)
+	PATH="$(abspath $(BIN)):$$PATH" jupyter lab notebooks $(OPTIONS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(READY)
+	$(BIN)/python tests/benchmarks/run.py $(OPTIONS)
+
+$(READY): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Needs Python 3.11 or later: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@

@@ -1,0 +1,55 @@
+"""The arguments of ``build``, ``fetch`` and ``init``."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def build(
+    folder: Annotated[
+        Path, typer.Argument(help="The checkout, or a folder that init made.")
+    ] = Path(),
+    chapter: Annotated[
+        list[str] | None,
+        typer.Option(help="Run only this chapter, such as your_traces. Can be repeated."),
+    ] = None,
+    require_real: Annotated[
+        bool,
+        typer.Option("--require-real", help="Fail, rather than simulate a default data set."),
+    ] = False,
+) -> None:
+    """Run the notebooks and build the static book."""
+    from analysis_lib.publishing import building
+
+    front = building.build(folder, only=chapter or (), require_real=require_real, report=typer.echo)
+    typer.echo(f"Open {front.as_uri()}")
+
+
+def fetch(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Data sets, such as emish or brain-1mb. Default: the book's own files."
+        ),
+    ] = None,
+) -> None:
+    """Download data sets into the cache, and verify them."""
+    from analysis_lib import datasets
+
+    for name in names or [""]:
+        paths = datasets.fetch(name or None)
+        megabytes = sum(path.stat().st_size for path in paths) / 1e6
+        typer.echo(f"{name or 'The default data'}: {len(paths)} files ready, {megabytes:,.0f} MB")
+
+
+def init(folder: Annotated[Path, typer.Argument(help="Where the copy goes.")]) -> None:
+    """Make a private copy of the notebooks and the book."""
+    from analysis_lib.publishing.copying import copy_book
+
+    copy_book(folder)
+    typer.echo(
+        f"Edit the input cell of a notebook in {folder / 'notebooks'}, then run:\n"
+        f"  chromatin-book build {shlex.quote(str(folder))}"
+    )

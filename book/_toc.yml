@@ -1,0 +1,33 @@
+format: jb-book
+root: index
+parts:
+  - caption: Imputing chromatin traces
+    chapters:
+      - file: notebooks/01_traces
+      - file: notebooks/02_algorithm
+      - file: notebooks/03_distance_maps
+      - file: notebooks/04_svm_tertiles
+      - file: notebooks/05_loop_calling
+      - file: notebooks/06_cell_types
+      - file: notebooks/07_accuracy
+  - caption: Chromatin domains in images
+    chapters:
+      - file: notebooks/08_stack_to_domains
+      - file: notebooks/09_open_closed
+      - file: notebooks/10_batch_effects
+      - file: notebooks/11_sim_treatments
+  - caption: Your own data
+    chapters:
+      - file: running
+      - file: notebooks/12_your_traces
+      - file: notebooks/13_your_images
+      - file: notebooks/14_running_at_scale
+  - caption: Reference
+    chapters:
+      - file: data
+      - file: trace_formats
+      - file: image_formats
+      - file: model_format
+      - file: api
+      - file: glossary
+      - file: citing
