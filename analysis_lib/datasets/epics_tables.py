@@ -23,7 +23,8 @@ class EpicsTables:
     In ``sim``, each treatment is one batch and one stack. The real tables also have
     ``paper_closed`` and ``paper_train``. The authors published no labels, so these are
     model-labelled: computed for this project by rerunning the authors' random seeds. A simulation
-    has ``true_closed`` in their place.
+    has ``true_closed`` in their place. The real ``emish`` also has ``structure_vox``, the volume of
+    the whole structure that a domain is part of.
     """
 
     emish: pd.DataFrame
@@ -45,7 +46,7 @@ def _finish(parts: list[pd.DataFrame], label_files: list[str]) -> pd.DataFrame:
     table = pd.concat(parts, ignore_index=True).rename(columns=_COLUMNS)
     files = [MANIFEST / "published" / f"epics_{name}_labels.csv" for name in label_files]
     labels = pd.concat(map(pd.read_csv, files), ignore_index=True)
-    return table[["stack", "batch", *_COLUMNS.values()]].assign(
+    return table.filter(["stack", "batch", *_COLUMNS.values(), "structure_vox"]).assign(
         paper_closed=labels["closed"] == 1, paper_train=labels["train"] == 1
     )
 
@@ -53,11 +54,16 @@ def _finish(parts: list[pd.DataFrame], label_files: list[str]) -> pd.DataFrame:
 def _emish_part(archive: zipfile.ZipFile, part: str) -> pd.DataFrame:
     member = f"3d_emish_data/CDS_{{}}_{part}.txt".format
     table = _read(archive, member("SHAPES"), member("INTENSITY"))
-    stacks: list[str] = []
+    paths: list[str] = []
     for path in _read(archive, member("NAMES"))["image"]:
         # A stack of k clusters has k - 1 rows.
-        stacks += [path.rpartition("/")[2]] * (int(table["NumCDs"][len(stacks)]) - 1)
-    return table.assign(stack=stacks, batch=_EMISH_PARTS[part])
+        paths += [path] * (int(table["NumCDs"][len(paths)]) - 1)
+    wholes = _read(archive, *(f"3d_emish_data/{kind}_{part}.txt" for kind in ("NAMES", "SHAPES")))
+    return table.assign(
+        stack=[path.rpartition("/")[2] for path in paths],
+        batch=_EMISH_PARTS[part],
+        structure_vox=wholes.set_index("image")["W_EI"][paths].to_numpy(),
+    )
 
 
 def load() -> EpicsTables:
@@ -77,6 +83,11 @@ def load() -> EpicsTables:
         _finish(emish, ["emish"]),
         _finish(sim, [f"sim_{code}" for code in _TREATMENTS.values()]).drop(columns=unused),
     )
+
+
+def table_1() -> pd.DataFrame:
+    """The coefficients as the paper's Table 1 prints them: a row per term, a column per model."""
+    return pd.read_csv(MANIFEST / "published" / "epics_table1.csv", index_col="term")
 
 
 def _simulated_batch(

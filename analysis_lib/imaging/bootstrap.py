@@ -9,8 +9,9 @@ import pandas as pd
 
 from analysis_lib import parallel
 from analysis_lib.imaging import logistic
-from analysis_lib.imaging.clustering import NoClasses, cluster_batch
+from analysis_lib.imaging.clustering import cluster_batch
 from analysis_lib.imaging.model_splits import MIN_STACKS
+from analysis_lib.imaging.model_table import NoClasses
 
 SCORES = ["jaccard_closed", "jaccard_open", "accuracy", "balanced_accuracy"]
 _MAX_STARTS = 10

@@ -13,12 +13,11 @@ from analysis_lib import parallel
 from analysis_lib.files import provenance
 from analysis_lib.imaging import lasso, model_splits, model_table
 from analysis_lib.imaging.bootstrap import Batch, bootstrap
-from analysis_lib.imaging.clustering import NoClasses, cluster_batch
+from analysis_lib.imaging.clustering import cluster_batch
 from analysis_lib.imaging.logistic import fit_logistic
 from analysis_lib.imaging.model_result import STATES, Classification, predictions
-from analysis_lib.memory import require_memory
+from analysis_lib.imaging.model_table import NoClasses
 
-MAX_FEATURES = 500
 _CLOSED, _OPEN, _OUTLIER, _UNLABELLED = range(4)
 #: Below this mean Jaccard index, a cluster is not commonly called stable (Hennig 2007).
 _STABLE = 0.75
@@ -39,46 +38,6 @@ def _check_options(options: dict[str, Any]) -> None:
     require("min_share", within("min_share", 0, 0.4), "from 0 to 0.4")
     for name, least in (("folds", 2), ("starts", 1), ("resamples", 0)):
         require(name, within(name, least, 100_000, Integral), f"a whole number, {least} to 100,000")
-
-
-def _features(
-    table: pd.DataFrame, features: Sequence[str] | None, notes: list[str]
-) -> tuple[list[str], np.ndarray]:
-    """The usable feature columns, and their values."""
-    if features is None:
-        columns = model_table.feature_columns(table)
-        if len(columns) < 2:
-            raise ValueError(
-                "The table lacks the columns of measure_domains. Name yours with features=[...] "
-                f"and intensity=. It has: {', '.join(map(str, table.columns[:40]))}."
-            )
-        if len(columns) < 17:
-            notes.append(f"Used {', '.join(columns)}. Name any other features with features=.")
-    else:
-        given = [features] if isinstance(features, str) else features
-        found = (model_table.require_column(table, name, "among its features") for name in given)
-        columns = list(dict.fromkeys(found))
-    if not 0 < len(columns) <= MAX_FEATURES or not all(isinstance(c, str) for c in columns):
-        raise ValueError(f"Give 1 to {MAX_FEATURES} features, in columns that are named with text.")
-    require_memory(
-        len(table) * len(columns) * 8 * 12, f"A model of {len(table):,} domains", "Fit a sample."
-    )
-    values = model_table.numbers(table, columns)
-    varies = np.fmax.reduce(values) > np.fmin.reduce(values)
-    if not varies.any():
-        raise NoClasses("No classes can be named: every feature is constant or empty.")
-    if not varies.all():
-        notes.append(f"Left out as constant or empty: {', '.join(np.array(columns)[~varies])}.")
-    return [c for c, kept in zip(columns, varies, strict=True) if kept], values[:, varies].copy("C")
-
-
-def _grouping(table: pd.DataFrame, name: str | None, default: str) -> tuple[np.ndarray, list[str]]:
-    """Each row's batch or stack. The default column may be absent, and a named one may not."""
-    if name is None or (name == default and model_table.find_column(table, name) is None):
-        return np.zeros(len(table), int), ["all"]
-    return model_table.names(
-        table, model_table.require_column(table, name, f"to give the {default}")
-    )
 
 
 def _label(
@@ -213,11 +172,11 @@ def classify_domains(
             f"No classes can be named: two need 10 domains, and there are {len(table)}."
         )
     notes: list[str] = []
-    columns, values = _features(table, features, notes)
+    columns, values = model_table.feature_values(table, features, notes)
     model_table.require_column(table, intensity, "of mean intensity (name it with intensity=)")
     density = model_table.numbers(table, [intensity])[:, 0] * (-1 if chromatin == "dark" else 1)
-    batch_of, batch_names = _grouping(table, batch, "batch")
-    stack_of, _ = _grouping(table, group, "stack")
+    batch_of, batch_names = model_table.grouping(table, batch, "batch", notes)
+    stack_of, _ = model_table.grouping(table, group, "stack", notes)
     gaps = np.isnan(np.column_stack([values, density]))
     complete = ~gaps.any(axis=1)
     if not complete.all():

@@ -6,16 +6,12 @@ from typing import Any
 import numba
 import numpy as np
 
-from analysis_lib.imaging.model_table import standardise
+from analysis_lib.imaging.model_table import NoClasses, standardise
 
 #: A cluster with fewer domains than this is never a class.
 MIN_CLASS = 5
 #: Starts are compared on at most this many domains. The best is then refined on them all.
 _START_ROWS = 4000
-
-
-class NoClasses(ValueError):
-    """The domains cannot be split into an open and a closed class. The message says why."""
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

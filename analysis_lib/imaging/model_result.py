@@ -88,8 +88,9 @@ class Classification:
     @property
     def classes(self) -> pd.DataFrame:
         """A row per batch: its count of each state, its closed share, and mean bootstrap scores."""
-        counts = self.domains.groupby(["batch", "state"]).size().unstack(fill_value=0)
-        counts = counts.reindex(index=self.domains["batch"].unique(), columns=STATES, fill_value=0)
+        domains = self.domains.reset_index(drop=True)  # the index may be named batch too
+        counts = domains.groupby(["batch", "state"]).size().unstack(fill_value=0)
+        counts = counts.reindex(index=domains["batch"].unique(), columns=STATES, fill_value=0)
         counts["closed_share"] = counts["closed"] / (counts["closed"] + counts["open"])
         stability = self.bootstrap_scores.groupby("batch")[SCORES].mean()
         return counts.join(stability).rename_axis(index="batch", columns=None)

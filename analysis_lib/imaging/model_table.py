@@ -6,6 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from analysis_lib.memory import require_memory
+
+MAX_FEATURES = 500
+
+
+class NoClasses(ValueError):
+    """The domains cannot be split into an open and a closed class. The message says why."""
+
 
 class Feature(NamedTuple):
     """A feature's column in physical units, in voxels and in EPICS's files, and its title."""
@@ -121,6 +129,53 @@ def flags(table: pd.DataFrame, name: str, true: str, false: str) -> np.ndarray:
         if word.casefold() not in meaning:
             raise ValueError(f"Column {name!r} holds {word!r}. Use {true} and {false}, or 1 and 0.")
     return np.array([meaning[word.casefold()] for word in words])[codes]
+
+
+def feature_values(
+    table: pd.DataFrame, features: Sequence[str] | None, notes: list[str]
+) -> tuple[list[str], np.ndarray]:
+    """The usable feature columns and their values. What is left out is added to ``notes``."""
+    if features is None:
+        columns = feature_columns(table)
+        if len(columns) < 2:
+            raise ValueError(
+                "The table lacks the columns of measure_domains. Name yours with features=[...] "
+                f"and intensity=. It has: {', '.join(map(str, table.columns[:40]))}."
+            )
+        if len(columns) < 17:
+            notes.append(f"Used {', '.join(columns)}. Name any other features with features=.")
+    else:
+        given = [features] if isinstance(features, str) else features
+        found = (require_column(table, name, "among its features") for name in given)
+        columns = list(dict.fromkeys(found))
+    if not 0 < len(columns) <= MAX_FEATURES or not all(isinstance(c, str) for c in columns):
+        raise ValueError(f"Give 1 to {MAX_FEATURES} features, in columns that are named with text.")
+    require_memory(
+        len(table) * len(columns) * 8 * 12, f"A model of {len(table):,} domains", "Fit a sample."
+    )
+    values = numbers(table, columns)
+    varies = np.fmax.reduce(values) > np.fmin.reduce(values)
+    if not varies.any():
+        raise NoClasses("No classes can be named: every feature is constant or empty.")
+    if not varies.all():
+        notes.append(f"Left out as constant or empty: {', '.join(np.array(columns)[~varies])}.")
+    return [c for c, kept in zip(columns, varies, strict=True) if kept], values[:, varies].copy("C")
+
+
+def grouping(
+    table: pd.DataFrame, name: str | None, default: str, notes: list[str]
+) -> tuple[np.ndarray, list[str]]:
+    """Each row's batch or stack, from a column or the index. Only the default may be absent."""
+    if name is not None and find_column(table, name) is None:
+        levels = table.index.to_frame()
+        if find_column(levels, name) is not None:
+            table = levels
+        elif name == default:
+            notes.append(f"The table has no {name!r} column, so it counts as one {name}.")
+            name = None
+    if name is None:
+        return np.zeros(len(table), int), ["all"]
+    return names(table, require_column(table, name, f"to give the {default}"))
 
 
 def standardise(values: np.ndarray, *, ddof: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
