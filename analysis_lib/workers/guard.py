@@ -41,7 +41,11 @@ def main(commands: list[list[str]], folder: str) -> None:
     ending = threading.Event()
 
     def watch(wait: Callable[[], object]) -> None:
-        threading.Thread(target=lambda: (wait(), ending.set()), daemon=True).start()
+        def end_after() -> None:
+            wait()
+            ending.set()
+
+        threading.Thread(target=end_after, daemon=True).start()
 
     # A process whose parent has died is no longer a descendant, so they are noted as they appear.
     family: set[psutil.Process] = set()
