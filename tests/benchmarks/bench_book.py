@@ -1,0 +1,15 @@
+"""The whole book, built in a scratch copy. Only compiled code is cached between builds."""
+
+import os
+from functools import partial
+
+
+def build(scratch):
+    from analysis_lib.publishing import building, copying
+
+    copying.copy_book(scratch / "copy")
+    only = ["traces"] if os.environ.get("BENCHMARK_SMOKE") else []
+    return partial(building.build, scratch / "copy", only=only, require_real=True)
+
+
+CASES = {"chromatin-book build, every chapter on real data": build}
