@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 #: What programs write for a missing value, in lower case.
-MISSING = ("", "na", "nan", "n/a", "#n/a", "<na>", "null")
-_NO_NUMBER = (*MISSING, "none", "-", "--", "-nan", "#div/0!", "#value!", "#ref!", "#num!", "#name?")
+MISSING = ("", "na", "nan", "n/a", "<na>", "null", "#n/a", "#div/0!", "#value!", "#ref!", "#num!")
+_NO_NUMBER = (*MISSING, "none", "-", "--", "-nan")
 
 _EXPONENT = r"([eE][+-]?\d+)?"
 _WITH_POINT = rf"^[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d*)?|\.\d+){_EXPONENT}$"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -30,7 +30,7 @@ from analysis_lib.tables.header import (
 )
 from analysis_lib.tables.sheet import PROVENANCE, Rows, Sheet
 
-Source = PathLike | pd.DataFrame
+Source: TypeAlias = PathLike | pd.DataFrame
 
 _SAMPLE_ROWS = 100
 _LONGEST_LINE = 1 << 24
@@ -91,16 +91,19 @@ class TextSheet(Sheet):
                     f"or above is not paired ({error}). Remove it, or save the table again."
                 ) from None
 
-    def _parse(self, names: list[str], types: dict[str, pa.DataType], *, skip: bool) -> pa.Table:
+    def _parse(self, names: list[str], types: dict[str, pa.DataType], *, careful: bool) -> pa.Table:
+        """Read at speed. A ``careful`` pass allows comments, lines of spaces and line breaks."""
         stream = pa.input_stream(str(self._file), compression="gzip" if self._gzipped else None)
         stream.read(self._offset)
         # Arrow's threads must not call Python: one that outlives an error can hang the exit.
-        fillers = (lambda row: "skip" if _is_filler(row.text) else "error") if skip else None
+        fillers = (lambda row: "skip" if _is_filler(row.text) else "error") if careful else None
         return pyarrow.csv.read_csv(
             stream,
-            pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 24, use_threads=not skip),
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=1 << 23, use_threads=not careful
+            ),
             pyarrow.csv.ParseOptions(
-                delimiter=self.separator, newlines_in_values=True, invalid_row_handler=fillers
+                delimiter=self.separator, newlines_in_values=careful, invalid_row_handler=fillers
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
@@ -114,9 +117,11 @@ class TextSheet(Sheet):
         every = self.names + [f"\0{number}" for number in range(self._fields - self.width)]
         few = pa.dictionary(pa.int32(), pa.string())
         types = {name: few if name in coded else pa.string() for name in [*names, every[-1]]}
-        for skip in (False, True) if self._fields >= self.width and not self._spaced_quotes else ():
+        for careful in (
+            (False, True) if self._fields >= self.width and not self._spaced_quotes else ()
+        ):
             with suppress(pa.ArrowInvalid, OSError):
-                table = self._parse(every, types, skip=skip)
+                table = self._parse(every, types, careful=careful)
                 # An unpaired quotation mark in the last column would swallow the rows below it.
                 if "\n" not in (table[every[-1]][-1].as_py() or ""):
                     return {name: table[name] for name in names}
@@ -173,6 +178,13 @@ def _header(rows: list[list[str]], known: Known | None) -> Header:
         if top is not None:
             return Header(trimmed(rows[top]), [], top + 1, len(trimmed(rows[top])))
     header = find_header(rows, known)
+    if fofct and known and sum(map(known, header.names)) < 2:
+        # Words above the data are then a header line that was wrapped, not names.
+        header = replace(
+            header,
+            names=[],
+            width=max(map(len, map(trimmed, rows[header.first_data :])), default=0),
+        )
     if header.names and header.width == len(header.names) + 1 and not fofct:
         data = [row for row in map(trimmed, rows[header.first_data :]) if row]
         # R gives no name to its first column, which holds the row names.
@@ -216,7 +228,7 @@ def open_sheets(source: Source, known: Known | None = None) -> dict[str, Sheet]:
     workbook = suffix in (".xlsx", ".xlsm")
     growth = 30 if workbook else 8 if suffix == ".gz" else 3
     require_memory(path.stat().st_size * growth, f"Reading {path.name}", "Split the table.")
-    sheets = _workbook(path, known) if workbook else {"": TextSheet(path, known)}
+    sheets: dict[str, Sheet] = _workbook(path, known) if workbook else {"": TextSheet(path, known)}
     if not any(sheet.width for sheet in sheets.values()):
         raise ValueError(f"{path.name} holds no table. Export it again.")
     return sheets

@@ -16,7 +16,7 @@ from analysis_lib.tables.sources import Source, open_sheets
 from analysis_lib.tracing.formats import layouts
 from analysis_lib.tracing.formats.assembly import assemble
 from analysis_lib.tracing.formats.layouts import Columns
-from analysis_lib.tracing.formats.loci import read_loci
+from analysis_lib.tracing.formats.locus_table import read_loci
 from analysis_lib.tracing.formats.record import Outline, read_record
 from analysis_lib.tracing.formats.restoring import check_flags, restore
 from analysis_lib.tracing.formats.spots import read_spots

@@ -1,4 +1,5 @@
 import gzip
+import re
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,10 @@ COLUMNS_LINE = CLEAN.splitlines()[7] + "\n"
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ";"),
         CLEAN.replace("chr7", "7"),
+        CLEAN.replace(COLUMNS_LINE, "").replace("000,", "e3,"),
+        CLEAN.replace(COLUMNS_LINE, "A, B, C, D, E, F, G, H, I\n" + COLUMNS_LINE),
+        CLEAN.replace(COLUMNS_LINE, COLUMNS_LINE + ",,-,-,-,,-,-\n"),
+        CLEAN.replace("41025000,41050000", "41050000,41025000"),
         CLEAN.replace("chr7", "Chr7", 9),
         CLEAN.replace("\n3,1,", "\n\n,,,,,,,\n# a remark\n3,1,"),
     ],
@@ -180,6 +185,28 @@ def test_loci_may_share_a_start_or_have_no_length():
     )
     assert_array_equal(read_traces(table, unit="nm")["chr1"].xyz_nm, TRUTH.xyz_nm)
     assert one(table.drop(columns="locus"), unit="nm").n_loci == 7
+
+
+def test_numbers_and_positions_together():
+    table = spots().assign(chrom=7, start=START[spots()["locus"] - 1])
+    table["end"] = table["start"] + 25_000
+    for changed in (
+        table.assign(start=table["start"] + table["trace"]),  # each trace has its own probes
+        table.assign(locus=table["locus"] % 4),  # two colours in each round
+        table.assign(locus=table["trace"] // 4),  # fields of view, not loci
+        table.assign(locus=table["locus"].mask(table["trace"] == 0)),
+        table.assign(start=table["start"].mask(table["trace"] == 0)),
+        table.assign(locus=table["start"]).drop(columns=["start", "end"]),
+    ):
+        traces = one(changed, unit="nm")
+        assert_array_equal(traces.xyz_nm, TRUTH.xyz_nm)
+        assert_allclose(traces.start_bp, START, atol=12)
+
+
+def test_ids_that_a_spreadsheet_rounded_are_refused(tmp_path):
+    text = re.sub(r"10{37}\d", "1E+38", (CASES / "nan_rows_long_ids.csv").read_text())
+    with pytest.raises(ValueError, match="rounded long IDs"):
+        read_traces(saved(tmp_path, text))
 
 
 def test_regions_come_from_chromosomes_unless_there_is_a_column():

@@ -76,8 +76,8 @@ def describe(
         # Cell 1 of one field is not cell 1 of the next. Files may be regions of the same cells.
         scopes = [role for role in _SCOPES if role in meta]
         within = meta.assign(region=first["region"]).dropna(subset="cell")
-        reused = within.groupby(["region", "cell"], observed=True)[scopes].nunique().max() > 1
-        if parts := [role for role in scopes if reused[role]]:
+        cells = within.groupby(["region", "cell"], observed=True)
+        if parts := [role for role in scopes if cells[role].nunique().max() > 1]:
             meta["cell"] = join_parts(meta, [*parts, "cell"]).where(meta["cell"].notna())
     return meta
 
@@ -133,9 +133,18 @@ def check_key(
 
 
 def check_duplicates(spots: Spots, gaps_nm: np.ndarray, total: int) -> None:
-    """Refuse a table in which many spots lie far from the one that was kept for their locus."""
+    """Refuse a table with too many spots for a locus, each ``gaps_nm`` from the one kept."""
+    if spots.layout.name in ("seqFISH+", "pyHiM"):
+        return
+    if (repeats := int((gaps_nm > 0).sum())) > 0.6 * total:
+        raise ValueError(
+            f"{spots.sheet.name}: {repeats:,} of {total:,} spots repeat a locus of their trace. "
+            "Either the trace key needs more columns, given with columns=, or a spreadsheet has "
+            'rounded long IDs or positions. duplicates="nearest" keeps one spot of each locus.'
+        )
     far = int((gaps_nm > 1_000).sum())
-    if far > 0.2 * total and spots.layout.name not in ("seqFISH+", "pyHiM"):
+    # In FOF-CT the Trace_ID defines a trace, strays and all.
+    if far > 0.2 * total and spots.layout.name != "FOF-CT":
         raise ValueError(
             f"{spots.sheet.name}: {far:,} of {total:,} spots repeat a locus of their trace, more "
             f"than 1 um away, so {' and '.join(spots.layout.trace)} seems to join several traces. "

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from analysis_lib.tables.cells import is_number, simplify
@@ -95,16 +96,15 @@ def _name_fofct_columns(sheet: Sheet) -> None:
         declared[-1] = declared[-1].removesuffix(")")
 
     def fits(names: Sequence[str]) -> bool:
-        rows = [dict(zip(map(key_of, names), row, strict=False)) for row in sheet.sample]
-        cells = [[row.get(key, "") for key in ("chrom", "chromstart", "chromend")] for row in rows]
-        return any(
-            start.strip().isdigit()
-            and end.strip().isdigit()
-            and int(start) <= int(end)
-            and int(end) > 100
-            and (not is_number(chrom) or len(chrom) < 3)
-            for chrom, start, end in cells
-        )
+        """Whether some row has a chromosome and a genomic interval under these names."""
+        for cells in sheet.sample:
+            row = dict(zip(map(key_of, names), cells, strict=False))
+            with suppress(KeyError, ValueError):
+                start, end, chrom = float(row["chromstart"]), float(row["chromend"]), row["chrom"]
+                is_interval = start.is_integer() and end.is_integer() and end >= max(start, 100)
+                if is_interval and (not is_number(chrom) or len(chrom) < 3):
+                    return True
+        return False
 
     standard = list(map(key_of, declared[:8])) == list(map(key_of, FOFCT_COLUMNS))
     is_fofct = bool(declared) or "fofctversion" in fields or "tablenamespace" in fields
@@ -122,16 +122,15 @@ def _name_fofct_columns(sheet: Sheet) -> None:
 
 def find_column(sheet: Sheet, keys: Sequence[str], taken: Sequence[str] = ()) -> str | None:
     """The column with the best of some simplified names."""
+    spelled = {name: key_of(re.sub(r" \(column \d+\)$", "", name)) for name in sheet.names}
     for key in keys:
-        found = [n for n in sheet.names if key_of(re.sub(r" \(column \d+\)$", "", n)) == key]
-        found = [name for name in found if name not in taken]
+        found = [name for name in sheet.names if spelled[name] == key and name not in taken]
         # Of x and x_nm, the one that says its unit.
         stated = [name for name in found if split_unit(name)[1] in ("nm", "um")]
         found = stated if stated and len({simplify(n) for n in stated}) == len(stated) else found
         places = [sheet.names.index(name) for name in found]
-        if not stated and any(
-            len({"".join(r[i : i + 1]) for i in places}) > 1 for r in sheet.sample
-        ):
+        rows = sheet.sample if len(found) > 1 and not stated else []
+        if any(len({"".join(row[i : i + 1]) for i in places}) > 1 for row in rows):
             raise ValueError(
                 f"{sheet.name} has the columns {found[0]!r} and {found[1]!r}, which could hold "
                 "the same thing. Rename one, or choose with columns=."
@@ -201,7 +200,7 @@ def find_layout(sheet: Sheet, columns: Columns | None) -> Layout:
         name, unit = "Bintu", "nm"
     elif {"region", "haploid", "pos"} <= keys.keys():
         name, unit = "SnapFISH-IMPUTE", "nm"
-    elif keys.keys() - {"chr", "chromid", "imputed", "column1"} == {"cellid", "pos", "x", "y", "z"}:
+    elif {"cellid", "pos", "x", "y", "z"} <= keys.keys() and "trace" not in roles:
         name, unit = "SnapFISH", "nm"
     elif {"barcode", "maskid"} <= keys.keys():
         name = "pyHiM"
