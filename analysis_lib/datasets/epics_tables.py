@@ -23,8 +23,7 @@ class EpicsTables:
     In ``sim``, each treatment is one batch and one stack. The real tables also have
     ``paper_closed`` and ``paper_train``. The authors published no labels, so these are
     model-labelled: computed for this project by rerunning the authors' random seeds. A simulation
-    has ``true_closed`` in their place. The real ``emish`` also has ``structure_vox``, the volume of
-    the whole structure that a domain is part of.
+    has ``true_closed`` in their place.
     """
 
     emish: pd.DataFrame
@@ -46,7 +45,7 @@ def _finish(parts: list[pd.DataFrame], label_files: list[str]) -> pd.DataFrame:
     table = pd.concat(parts, ignore_index=True).rename(columns=_COLUMNS)
     files = [MANIFEST / "published" / f"epics_{name}_labels.csv" for name in label_files]
     labels = pd.concat(map(pd.read_csv, files), ignore_index=True)
-    return table.filter(["stack", "batch", *_COLUMNS.values(), "structure_vox"]).assign(
+    return table[["stack", "batch", *_COLUMNS.values()]].assign(
         paper_closed=labels["closed"] == 1, paper_train=labels["train"] == 1
     )
 
@@ -54,16 +53,11 @@ def _finish(parts: list[pd.DataFrame], label_files: list[str]) -> pd.DataFrame:
 def _emish_part(archive: zipfile.ZipFile, part: str) -> pd.DataFrame:
     member = f"3d_emish_data/CDS_{{}}_{part}.txt".format
     table = _read(archive, member("SHAPES"), member("INTENSITY"))
-    paths: list[str] = []
+    stacks: list[str] = []
     for path in _read(archive, member("NAMES"))["image"]:
         # A stack of k clusters has k - 1 rows.
-        paths += [path] * (int(table["NumCDs"][len(paths)]) - 1)
-    wholes = _read(archive, *(f"3d_emish_data/{kind}_{part}.txt" for kind in ("NAMES", "SHAPES")))
-    return table.assign(
-        stack=[path.rpartition("/")[2] for path in paths],
-        batch=_EMISH_PARTS[part],
-        structure_vox=wholes.set_index("image")["W_EI"][paths].to_numpy(),
-    )
+        stacks += [path.rpartition("/")[2]] * (int(table["NumCDs"][len(stacks)]) - 1)
+    return table.assign(stack=stacks, batch=_EMISH_PARTS[part])
 
 
 def load() -> EpicsTables:

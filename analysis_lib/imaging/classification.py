@@ -81,7 +81,8 @@ def _cautions(result: Classification) -> list[str]:
     if result.separated:
         cautions.append(
             "The training classes are perfectly separated, so the coefficients have no estimates. "
-            "The model still predicts, and importance is by LASSO weight."
+            "The model still predicts, and importance is by LASSO weight. A larger penalty keeps "
+            "fewer features, which may have estimates."
         )
     jaccard = result.classes[["jaccard_closed", "jaccard_open"]].min(axis=1)
     for name in jaccard.index[jaccard < _STABLE]:
@@ -108,6 +109,7 @@ def classify_domains(
     resamples: int = 100,
     labels: str | None = None,
     train: str | None = None,
+    select: Sequence[str] | None = None,
     rng: Any = 0,
     executor: Executor | None = None,
 ) -> Classification:
@@ -147,6 +149,8 @@ def classify_domains(
     labels, train
         Columns to use in place of the clustering (closed or open, 1 or 0) and of the split (train
         or validation, 1 or 0).
+    select
+        The regression's features, in place of the LASSO's choice. Clustering still uses them all.
     rng
         A seed or a generator.
     executor
@@ -228,6 +232,8 @@ def classify_domains(
             penalty = lasso.choose_penalty(curve, penalty)
         weight = lasso.fit_lasso(x, y, penalty)[1:] * x.std(axis=0)
         chosen = [columns[j] for j in np.flatnonzero(weight)]
+        if select is not None:
+            chosen = model_table.require_columns(table[columns], select)
         model = fit_logistic(pd.DataFrame(x, columns=columns), y, chosen)
         if repeats := [name for name in chosen if name not in model.features]:
             notes.append(f"Left out, as they follow from other features: {', '.join(repeats)}.")
@@ -261,6 +267,7 @@ def classify_domains(
     domains.insert(0, "state", pd.Index(STATES).take(state))
     domains.insert(0, "batch", pd.Index(batch_names).take(batch_of))
     options |= {"batch": batch, "group": group, "features": columns, "intensity": intensity}
+    options |= {"select": None if select is None else chosen}
     options |= {"labels": labels, "train": train, "rng": rng if isinstance(rng, Integral) else None}
     split_by = "given" if train is not None else "stack" if by_stack else "domain"
     weights = pd.DataFrame({"weight": weight}, index=pd.Index(columns, name="feature"))

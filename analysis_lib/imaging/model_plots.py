@@ -34,6 +34,16 @@ def axis_label(column: str) -> str:
     return f"{feature.title} ({unit})" if unit else feature.title
 
 
+def rounded(frame: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
+    """Numbers of any size as text, to a number of significant digits, with a dash for NaN."""
+
+    def text(value: float) -> str:
+        value = float(f"{value:.{digits}g}")
+        return f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:,.{digits}g}"
+
+    return frame.map(text).mask(frame.isna(), "–")
+
+
 def _short(value: float, _: Any = None) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= size:
@@ -184,8 +194,8 @@ def importance(result: Classification, *, ax: Axes | None = None) -> Axes:
         f"{model_table.title(name)} ({'+' if signs[name] > 0 else '−'})" for name in sizes.index
     ]
     ax.set_yticks(range(len(sizes)), titles, parse_math=False)
-    measure = "LASSO weight" if result.separated else "z"
-    ax.set(xlim=(0, 1.02), xlabel=f"|{measure}| over the largest")
+    measure = "LASSO weight" if result.separated else "|z|"
+    ax.set(xlim=(0, 1.02), xlabel=f"Relative {measure}")
     if sizes.empty:
         ax.text(0.5, 0.5, "No feature was kept", ha="center", transform=ax.transAxes)
     return ax
@@ -220,5 +230,12 @@ def stability(result: Classification, *, ax: Axes | None = None) -> Axes:
     ax.tick_params(axis="x", labelrotation=90 if len(batches) > 4 else 0)
     ax.set(ylim=(-0.03, 1.03), ylabel="Jaccard index")
     if batches:
-        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0, markerscale=2)
+        ax.legend(
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=2,
+            borderaxespad=0,
+            handletextpad=0,
+            markerscale=2,
+        )
     return ax

@@ -33,7 +33,7 @@ class Classification:
     model
         The logistic regression. Closed is its positive class.
     lasso
-        Each candidate feature's LASSO ``weight``, per SD. Those not zero are in the model.
+        Each candidate feature's LASSO ``weight``, per SD. Zero means not chosen.
     penalty
         The LASSO's lambda, on glmnet's scale.
     cross_validation
@@ -83,7 +83,7 @@ class Classification:
             size = self.lasso["weight"][list(self.model.features)].abs()
         else:
             size = self.coefficients["importance"].iloc[1:]
-        return (size / size.max()).sort_values(ascending=False).rename("importance")
+        return (size / size.max()).fillna(0).sort_values(ascending=False).rename("importance")
 
     @property
     def classes(self) -> pd.DataFrame:

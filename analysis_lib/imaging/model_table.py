@@ -88,6 +88,12 @@ def require_column(table: pd.DataFrame, name: str, purpose: str) -> str:
     return column
 
 
+def require_columns(table: pd.DataFrame, features: Sequence[str]) -> list[str]:
+    """The table's own spelling of each feature, once."""
+    given = [features] if isinstance(features, str) else features
+    return list(dict.fromkeys(require_column(table, name, "among its features") for name in given))
+
+
 def numbers(table: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
     """The columns as a (domains, features) array, with NaN for empty and infinite values."""
     values = np.empty((len(table), len(columns)))
@@ -145,9 +151,7 @@ def feature_values(
         if len(columns) < 17:
             notes.append(f"Used {', '.join(columns)}. Name any other features with features=.")
     else:
-        given = [features] if isinstance(features, str) else features
-        found = (require_column(table, name, "among its features") for name in given)
-        columns = list(dict.fromkeys(found))
+        columns = require_columns(table, features)
     if not 0 < len(columns) <= MAX_FEATURES or not all(isinstance(c, str) for c in columns):
         raise ValueError(f"Give 1 to {MAX_FEATURES} features, in columns that are named with text.")
     require_memory(

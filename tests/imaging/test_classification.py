@@ -64,7 +64,7 @@ def test_the_six_hour_model_is_separated_and_its_top_three_are_not(real):
     assert set(fitted.features) == {"surface_vox", "e1_vox2", "sd", "max", "skew"}
     assert fitted.separated and fitted.coefficients.isna().all(axis=None)
     assert "separated" in repr(fitted) and fitted.accuracy["accuracy"].min() > 0.98
-    three = classify(rows, features=["surface_vox", "max", "skew"], **AS_PUBLISHED)
+    three = classify(rows, select=["surface_vox", "max", "skew"], **AS_PUBLISHED)
     expected = [-166.32, 1.27124, 0.0431065, 8.72867]
     assert list(three.coefficients["estimate"]) == pytest.approx(expected, rel=1e-4)
 
