@@ -61,6 +61,27 @@ def _same_loci(regions: dict[str, Outline], listed: pd.DataFrame) -> bool:
     return np.array_equal(ours.to_numpy(float, na_value=np.nan), listed[columns].to_numpy())
 
 
+def _restore_all(
+    sheets: list[Sheet],
+    records: list[tuple[str, dict[str, Outline]] | None],
+    listed: pd.DataFrame | None,
+    inputs: tuple[str, ...],
+) -> dict[str, Traces] | None:
+    """The regions of tables that we wrote, if none is edited and no two hold the same region."""
+    ours = [record for record in records if record]
+    outlines = {key: region for _, regions in ours for key, region in regions.items()}
+    if len(ours) < len(sheets) or len(outlines) < sum(len(regions) for _, regions in ours):
+        return None
+    if listed is not None and not _same_loci(outlines, listed):
+        return None
+    restored: dict[str, Traces] = {}
+    for sheet, record in zip(sheets, ours, strict=True):
+        if (regions := restore(sheet, *record, inputs)) is None:
+            return None
+        restored |= regions
+    return restored
+
+
 def read_traces(
     path: Source | Iterable[Source],
     loci: Source | None = None,
@@ -118,11 +139,9 @@ def read_traces(
     listed = None if loci is None else read_loci(loci)
 
     records = [read_record(sheet) for sheet in sheets]
-    as_written = len(sheets) == 1 and not columns and (unit is None or str(unit) == "nm")
-    if as_written and (record := records[0]):
-        as_written = listed is None or _same_loci(record[1], listed)
-        if as_written and (restored := restore(sheets[0], *record, inputs)):
-            return restored
+    as_written = not columns and (unit is None or str(unit) == "nm")
+    if as_written and (restored := _restore_all(sheets, records, listed, inputs)):
+        return restored
 
     tables = [read_spots(sheet, layouts.find_layout(sheet, columns), unit) for sheet in sheets]
     earlier: dict[str, list[dict[str, object]]] = {}

@@ -64,6 +64,8 @@ def test_alleles_of_one_chromosome_stay_apart(tmp_path, format):
     alleles = {name: replace(region(), name=name) for name in ("129", "CAST")}
     back = read_traces(write_traces(alleles, tmp_path / "t.csv", format=format)[0])
     assert_same(back["CAST"], alleles["CAST"])
+    apart = [write_traces(t, tmp_path / f"{k}.csv", format=format)[0] for k, t in alleles.items()]
+    assert_same(read_traces(apart)["129"], alleles["129"])
     with pytest.raises(ValueError, match="one region for each chromosome"):
         write_traces(alleles, tmp_path / "s.txt", format="snapfish")
 
