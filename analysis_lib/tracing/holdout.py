@@ -6,11 +6,14 @@ from concurrent.futures import Executor
 import numpy as np
 import pandas as pd
 
-from analysis_lib.tracing.imputation import gap_lengths, impute
+from analysis_lib.tracing.imputation import METHODS, gap_lengths, impute
+from analysis_lib.tracing.polymer import PolymerModel, fit_polymer
 from analysis_lib.tracing.simulation import Seed
 from analysis_lib.tracing.traces import Traces
 
 DEFAULT_METHODS = ("linear", "linear_flat", "cubic", "snapfish", "polymer", "polymer_mean")
+_SCORES = ("error_nm", "energy_nm", "sd_nm", "level")
+_DRAWS = 10
 
 
 def hide_spots(
@@ -57,46 +60,136 @@ def hide_spots(
     return traces.measured().hide(hidden), hidden
 
 
+def energy_score(draws: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Each spot's energy score, from ``(draws, spots, 3)`` draws and ``(spots, 3)`` true positions.
+
+    It is the mean distance from a draw to the truth, less half the mean distance between two draws
+    (Gneiting and Raftery 2007). Lower is better, and no spread scores better than the honest one.
+    A single guess scores its error.
+    """
+    score = np.linalg.norm(draws - truth, axis=2).mean(axis=0)
+    for index in range(1, len(draws)):
+        apart = np.linalg.norm(draws[:index] - draws[index], axis=2).sum(axis=0)
+        score -= apart / (len(draws) * (len(draws) - 1))
+    return score
+
+
+def _polymer_scores(
+    model: PolymerModel,
+    method: str,
+    traces: Traces,
+    rest: Traces,
+    seed: int,
+    executor: Executor | None,
+) -> dict[str, np.ndarray]:
+    hidden = traces.observed & ~rest.observed
+    truth = traces.xyz_nm[hidden]
+    if method == "polymer_mean":
+        error = energy_score(model.mean(rest, executor=executor).xyz_nm[hidden][None], truth)
+        return {"error_nm": error, "energy_nm": error}
+    draws = [d.xyz_nm[hidden] for d in model.draws(rest, _DRAWS, rng=seed, executor=executor)]
+    uncertainty = model.uncertainty(rest, executor=executor)
+    return {
+        "error_nm": np.linalg.norm(draws[0] - truth, axis=1),
+        "energy_nm": energy_score(np.array(draws), truth),
+        "sd_nm": np.linalg.norm(uncertainty.sd_nm[hidden], axis=1),
+        "level": uncertainty.level(traces.xyz_nm)[hidden],
+    }
+
+
 def holdout(
     traces: Traces,
-    methods: Sequence[str] = DEFAULT_METHODS,
+    methods: str | Sequence[str] = DEFAULT_METHODS,
     *,
     share: float = 0.1,
     run_loci: int = 1,
     rng: Seed = 0,
     executor: Executor | None = None,
 ) -> pd.DataFrame:
-    """Hide measured spots, impute them by each method, and measure each guess's error."""
+    """Hide measured spots, impute them by each method, and measure each guess's error.
+
+    No method sees a hidden spot: the polymer model is fitted afresh without them.
+
+    Parameters
+    ----------
+    methods
+        Any of those that :func:`impute` takes.
+    share, run_loci
+        How many spots to hide, and in runs of what length: see :func:`hide_spots`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row per hidden spot and method, which :func:`summarise_holdout` condenses.
+
+        - ``region``, ``trace``, ``locus``, ``method``, and ``spot``, a number for each spot.
+        - ``detection``: the share of the trace's loci that is left after hiding.
+        - ``gap_loci``: the length of the run of missing loci that the spot is in.
+        - ``error_nm``: the 3D distance from guess to truth. NaN if the method left it missing.
+        - ``energy_nm``: the :func:`energy_score`, of ten draws for ``"polymer"``.
+        - ``sd_nm`` and ``level``, for ``"polymer"`` alone: the stated 3D SD, and the probability of
+          the smallest stated region that holds the truth.
+    """
+    if not isinstance(traces, Traces):
+        raise TypeError(
+            "holdout takes the Traces of one region. Call it for each, and concatenate."
+        )
+    methods = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
+    if not methods or set(methods) - set(METHODS):
+        raise ValueError(f"Choose methods from {', '.join(METHODS)}, not {methods}.")
     random = np.random.default_rng(rng)
     rest, hidden = hide_spots(traces, share=share, run_loci=run_loci, rng=random)
     rows, columns = np.nonzero(hidden)
     spots = pd.DataFrame(
         {
             "region": traces.name,
+            "spot": np.arange(len(rows)),
             "trace": traces.meta["trace"].to_numpy()[rows],
             "locus": traces.loci["pos"].to_numpy()[columns],
             "detection": rest.observed.mean(axis=1)[rows],
             "gap_loci": gap_lengths(rest.observed)[hidden],
         }
     )
-    seed, tables = int(random.integers(2**53)), []
+    seed, model, tables = int(random.integers(2**53)), None, []
     for method in methods:
-        guess = impute(rest, method, rng=seed, executor=executor).xyz_nm[hidden]
-        error = np.linalg.norm(guess - traces.xyz_nm[hidden], axis=1)
-        tables.append(spots.assign(method=method, error_nm=error, energy_nm=error, level=np.nan))
+        if method.startswith("polymer"):
+            model = model or fit_polymer(rest, executor=executor)
+            scores = _polymer_scores(model, method, traces, rest, seed, executor)
+        else:
+            guess = impute(rest, method, rng=seed, executor=executor).xyz_nm[hidden]
+            error = np.linalg.norm(guess - traces.xyz_nm[hidden], axis=1)
+            scores = {"error_nm": error, "energy_nm": error}
+        tables.append(spots.assign(method=method, **(dict.fromkeys(_SCORES, np.nan) | scores)))
     return pd.concat(tables, ignore_index=True)
 
 
 def summarise_holdout(table: pd.DataFrame, by: str | Sequence[str] = ()) -> pd.DataFrame:
-    """Summarise :func:`holdout` by method, on the hidden spots that every method filled."""
+    """Summarise :func:`holdout` by method, on the hidden spots that every method filled.
+
+    Parameters
+    ----------
+    table
+        One result of :func:`holdout`, or several joined with :func:`pandas.concat`.
+    by
+        Further columns to group by, such as ``"region"`` or ``"gap_loci"``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The number of ``spots`` compared, the share of hidden spots that the method ``filled``,
+        ``mean_error_nm``, ``median_error_nm``, the mean ``energy_nm``, and the share of true
+        positions that are ``inside_90``, the stated 90% region.
+    """
     keys = [by] if isinstance(by, str) else list(by)
+    table = table.reset_index(drop=True)
     filled = table["error_nm"].notna()
-    shared = filled.groupby([table[c] for c in ("region", "trace", "locus")]).transform("all")
+    spot = [table[c] for c in table if c not in ("method", *_SCORES)]
+    shared = filled.groupby(spot, observed=True, dropna=False).transform("all")
     scored = table.assign(
         filled=filled,
         error_nm=table["error_nm"].where(shared),
         energy_nm=table["energy_nm"].where(shared),
-        inside=(table["level"] <= 0.9).where(shared & table["level"].notna()).astype(float),
+        inside=(table["level"] <= 0.9).astype(float).where(shared & table["level"].notna()),
     )
     return scored.groupby([*keys, "method"], sort=False, observed=True).agg(
         spots=("error_nm", "count"),

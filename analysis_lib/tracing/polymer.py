@@ -1,90 +1,246 @@
 """A probabilistic model of a region's traces, with a best guess and draws for each missing spot."""
 
-from collections.abc import Iterator
+import html
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
-import numba
 import numpy as np
+import pandas as pd
 
 from analysis_lib import parallel
+from analysis_lib.memory import require_memory
+from analysis_lib.tracing.polymer_kernels import LEVELS
+from analysis_lib.tracing.polymer_learning import fit_bytes, learn
+from analysis_lib.tracing.polymer_posterior import (
+    GROUP,
+    Parameters,
+    block_traces,
+    draw_task,
+    summarise_task,
+)
+from analysis_lib.tracing.polymer_uncertainty import SpotUncertainty
 from analysis_lib.tracing.simulation import Seed
 from analysis_lib.tracing.traces import Traces
 
-
-@numba.njit(cache=True, nogil=True)
-def _condition(precision, x, seen, noise):  # type: ignore[no-untyped-def]
-    filled, spread = x.copy(), np.zeros_like(precision)
-    for t in range(len(x)):
-        gone, kept = np.flatnonzero(~seen[t]), np.flatnonzero(seen[t])
-        if len(gone) == 0 or len(kept) == 0:
-            continue
-        covariance = np.linalg.inv(precision[gone][:, gone])
-        filled[t][gone] = -covariance @ (precision[gone][:, kept] @ x[t][kept])
-        scale = (filled[t] @ precision @ filled[t] + 8) / (len(kept) + 7)
-        filled[t][gone] += np.linalg.cholesky(covariance * scale) @ noise[t][gone]
-        for i in range(len(gone)):
-            for j in range(len(gone)):
-                spread[gone[i], gone[j]] += covariance[i, j]
-    return filled, spread
+_INLINE_SPOTS, _TASK_SPOTS, _BATCH_SPOTS = 20_000, 500_000, 4_000_000
 
 
-@dataclass(frozen=True, eq=False)
+def _workers(traces: Traces, executor: Executor | None) -> AbstractContextManager[Executor]:
+    """The executor, unless the job is over before a worker could start on it."""
+    return parallel.pool(parallel.SERIAL if traces.observed.size < _INLINE_SPOTS else executor)
+
+
+def _require_traces(traces: Traces) -> None:
+    if not isinstance(traces, Traces):
+        raise TypeError(
+            f"The polymer model takes the Traces of one region, not a {type(traces).__name__}. "
+            "From a dict of regions, pick one by name."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class PolymerModel:
-    """A fitted model of one region."""
+    """How the traces of one region are shaped and measured. :func:`fit_polymer` makes one.
 
-    precision: np.ndarray
+    Each method takes any traces of the same loci and conditions on their measured spots alone.
+    Measured spots come back bit for bit, and a trace with none stays missing. The results are the
+    same on any executor.
 
-    def _fill(self, traces: Traces, noise: np.ndarray) -> np.ndarray:
-        with parallel.single_threaded_blas():
-            axes = [
-                _condition(
-                    self.precision[a], traces.xyz_nm[..., a].copy(), traces.observed, noise[a]
-                )[0]
-                for a in range(3)
-            ]
-        return np.stack(axes, axis=2)
+    Attributes
+    ----------
+    name, loci
+        The region's name and its table of loci.
+    n_traces
+        The number of traces with two or more spots that the model was given.
+    parameters
+        The fitted numbers, in the model's own units.
+    """
+
+    name: str
+    loci: pd.DataFrame
+    n_traces: int
+    parameters: Parameters
+
+    @property
+    def noise_nm(self) -> np.ndarray:
+        """``(loci, 3)``: the SD, in a typical trace, of what a spot shares with no other spot.
+
+        That is the localisation error, and any folding finer than the step between loci.
+        """
+        fit = self.parameters
+        variance = fit.noise * np.exp(fit.typical_scales[1]) * (fit.level_prior @ LEVELS)
+        return np.sqrt(variance[GROUP].T) * fit.unit_nm
+
+    @property
+    def distance_nm(self) -> np.ndarray:
+        """``(loci, loci)`` root-mean-square distances in a typical trace, without the noise."""
+        fit = self.parameters
+        chain = np.tensordot(np.bincount(GROUP, fit.unit_nm**2), fit.chain, 1)
+        squared = chain.diagonal() + chain.diagonal()[:, None] - 2 * chain
+        return np.sqrt(np.maximum(squared, 0) * np.exp(fit.typical_scales[0]))
 
     def mean(self, traces: Traces, *, executor: Executor | None = None) -> Traces:
-        """Fill each missing spot with its conditional mean."""
-        noise = np.zeros((3, *traces.observed.shape))
-        return traces.filled(self._fill(traces.measured(), noise), method="polymer_mean")
+        """Fill each missing spot with its conditional mean, the best single guess.
+
+        The filled traces are too smooth for distributions of distances: use :meth:`draw` for those.
+        """
+        self._check(traces)
+        return traces.filled(
+            self._run(summarise_task, traces, False, executor), method="polymer_mean"
+        )
+
+    def uncertainty(self, traces: Traces, *, executor: Executor | None = None) -> SpotUncertainty:
+        """Each missing spot's mean, its SD on each axis, and the region where it probably lies."""
+        self._check(traces)
+        moments = self._run(summarise_task, traces, True, executor)
+        seen = traces.observed[..., None]
+        return SpotUncertainty(
+            mean_nm=np.where(seen, traces.xyz_nm, moments[..., :3]),
+            sd_nm=np.where(seen, 0, moments[..., 3:6]),
+            noise_share=moments[..., 6],
+            level_prior=self.parameters.level_prior,
+            axes=int(self.parameters.live.sum()),
+        )
 
     def draw(self, traces: Traces, *, rng: Seed = 0, executor: Executor | None = None) -> Traces:
-        """Fill the missing spots with one posterior draw."""
+        """Fill the missing spots with one posterior draw: what the microscope might have seen."""
         return next(self.draws(traces, 1, rng=rng, executor=executor))
 
     def draws(
         self, traces: Traces, n: int, *, rng: Seed = 0, executor: Executor | None = None
     ) -> Iterator[Traces]:
-        """Yield ``n`` posterior draws."""
-        random = np.random.default_rng(rng)
-        for _ in range(n):
-            noise = random.standard_normal((3, *traces.observed.shape))
-            yield traces.filled(self._fill(traces.measured(), noise), method="polymer")
+        """Yield ``n`` independent draws, more cheaply than :meth:`draw`, whose result is the first.
+
+        Draws also vary the fitted chain within its uncertainty, as Rubin's rules require.
+        """
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise ValueError(f"n is the number of draws, a whole number from 1, not {n!r}.")
+        self._check(traces)
+        seeds = np.random.default_rng(rng).integers(2**53, size=n).tolist()
+        batch = max(1, _BATCH_SPOTS // max(traces.observed.size, 1))
+        recorded = {"rng": int(rng)} if isinstance(rng, int | np.integer) else {}
+
+        def generate() -> Iterator[Traces]:
+            for first in range(0, n, batch):
+                drawn = self._run(draw_task, traces, seeds[first : first + batch], executor)
+                for number, xyz in enumerate(drawn.swapaxes(0, 1), first + 1):
+                    yield traces.filled(xyz, method="polymer", draw=number, **recorded)
+
+        return generate()
+
+    def _check(self, traces: Traces) -> None:
+        _require_traces(traces)
+        ours, theirs = self.loci["start"].to_numpy(np.int64), traces.start_bp
+        # "region" stands for an unnamed chromosome.
+        chroms = {str(loci["chrom"].iloc[0]) for loci in (self.loci, traces.loci) if len(loci)}
+        if len(ours) != len(theirs):
+            problem = f"it has {len(theirs):,} loci, not {len(ours):,}"
+        elif len({chrom.removeprefix("chr") for chrom in chroms - {"region"}}) > 1:
+            problem = f"it is on {traces.loci['chrom'][0]}, not {self.loci['chrom'][0]}"
+        elif (ours != theirs).any():
+            first = int(np.argmax(ours != theirs))
+            problem = f"its locus {first + 1} starts at {theirs[first]:,}, not {ours[first]:,}"
+        elif _varying_axes(traces, np.flatnonzero(self.parameters.unit_nm == 0)):
+            problem = "its traces vary along an axis on which the fitted traces were flat"
+        else:
+            return require_memory(
+                200 * traces.observed.size,
+                f"Filling {traces.n_traces:,} traces x {traces.n_loci:,} loci",
+                "Select some of the traces at a time: one model serves them all.",
+            )
+        raise ValueError(
+            f"The model fitted on {self.name} cannot fill region {traces.name}: {problem}. "
+            "Select the same loci in both, or fit a model to this region."
+        )
+
+    def _run(
+        self,
+        task: Callable[..., np.ndarray],
+        traces: Traces,
+        option: Any,
+        executor: Executor | None,
+    ) -> np.ndarray:
+        xyz, seen, block = traces.xyz_nm, traces.observed, block_traces(traces.n_loci)
+        with _workers(traces, executor) as workers:
+            parts = parallel.worker_count(workers)
+            parts *= 1 + seen.size // (parts * _TASK_SPOTS)
+            tasks = [
+                (self.parameters, xyz[rows], seen[rows], rows.start // block, option)
+                for rows in parallel.split(len(seen), parts, multiple=block)
+            ]
+            return np.concatenate(
+                parallel.run_tasks(task, tasks, executor=workers, label="Polymer")
+            )
+
+    def _summary(self) -> list[str]:
+        x, y, z = np.median(self.noise_nm, axis=0)
+        distance = self.distance_nm
+        size = np.sqrt(self.parameters.scale_covariance[0, 0]) / 2
+        return [
+            f"Polymer model of {self.name}: {len(self.loci):,} loci, from {self.n_traces:,} traces",
+            f"Chain: neighbouring loci {np.median(distance.diagonal(1)):,.0f} nm apart, "
+            f"the two ends {distance[0, -1]:,.0f} nm; size varies by {size:.0%} between traces",
+            f"Scatter of a single spot: {x:,.0f}, {y:,.0f} and {z:,.0f} nm in x, y and z",
+        ]
+
+    def __repr__(self) -> str:
+        return "\n  ".join(self._summary())
+
+    def _repr_html_(self) -> str:
+        title, *lines = map(html.escape, self._summary())
+        return f"<p><b>{title}</b><br>{'<br>'.join(lines)}</p>"
+
+
+def _varying_axes(traces: Traces, axes: Any = range(3)) -> bool:
+    """Whether some trace has two measured spots that differ on one of these axes."""
+    for axis in axes:
+        values = np.where(traces.observed, traces.xyz_nm[..., axis], np.nan)
+        if values.size and (np.fmax.reduce(values, 1) > np.fmin.reduce(values, 1)).any():
+            return True
+    return False
+
+
+def can_fit_polymer(traces: Traces) -> bool:
+    """Whether the traces show any distance, without which :func:`fit_polymer` has no scale."""
+    return _varying_axes(traces)
 
 
 def fit_polymer(traces: Traces, *, executor: Executor | None = None) -> PolymerModel:
-    """Fit the model to the measured spots of one region."""
-    traces = traces.measured().select(traces.observed.sum(axis=1) > 1)
-    k = traces.n_loci
-    centre = np.eye(k) - 1 / k
-    gap = np.abs(traces.start_bp[:, None] - traces.start_bp) + 1.0
-    pairs = ~np.eye(k, dtype=bool)
-    seen = traces.observed.astype(float)
-    count = seen.T @ seen * pairs
-    precisions = []
-    for axis in range(3):
-        x = np.nan_to_num(traces.xyz_nm[..., axis])
-        total = ((x**2).T @ seen + seen.T @ x**2 - 2 * x.T @ x) * pairs
-        shape = (1 + (gap / np.median(gap.diagonal(1))) ** 0.5) * pairs
-        prior = -centre @ shape @ centre / 2 * total.sum() / (count * shape).sum()
-        covariance = prior
-        with parallel.single_threaded_blas():
-            for _ in range(4):
-                precision = np.linalg.pinv(covariance, hermitian=True, rtol=1e-10)
-                filled, spread = _condition(precision, x, traces.observed, np.zeros_like(x))
-                scatter = centre @ (filled.T @ filled + spread) @ centre
-                covariance = (scatter + 8 * k * prior) / (len(x) + 8 * k)
-        precisions.append(np.linalg.pinv(covariance, hermitian=True, rtol=1e-10))
-    return PolymerModel(np.array(precisions))
+    """Learn a probabilistic model of one region from its incomplete traces.
+
+    Each axis of a trace is a Gaussian chain plus a heavy-tailed error at each spot. Every trace
+    has its own size and its own noisiness, which may depend on its detection rate. The chain's
+    covariance is a smooth function of genomic separation, plus whatever detail two halves of the
+    traces agree on. A locus that was never detected is placed by that smooth function.
+
+    Parameters
+    ----------
+    traces
+        Only measured spots are used. Of more than 4,000 traces, a fixed sample of 4,000 is fitted.
+    executor
+        Where the work runs: see :func:`analysis_lib.engines.start`. ``None`` uses threads.
+
+    Returns
+    -------
+    PolymerModel
+        It can fill these traces, or others of the same loci.
+    """
+    _require_traces(traces)
+    start_bp = traces.start_bp
+    if not can_fit_polymer(traces):
+        raise ValueError(
+            f"Region {traces.name} has no trace with two measured spots in different places, so "
+            "there is no distance to learn from. Fit the model on other traces of these loci."
+        )
+    require_memory(
+        fit_bytes(traces.n_traces, traces.n_loci),
+        f"A polymer model of {traces.n_loci:,} loci",
+        "Split the region into shorter ones, with select(loci=...).",
+    )
+    with _workers(traces, executor) as workers:
+        parameters = learn(traces.xyz_nm, traces.observed, start_bp, workers)
+    usable = int((traces.observed.sum(axis=1) > 1).sum())
+    return PolymerModel(traces.name, traces.loci.copy(), usable, parameters)

@@ -1,0 +1,275 @@
+"""Learning the polymer model's parameters from incomplete traces.
+
+The chain starts as a smooth function of genomic separation. Detail (domains, loops, noisy or
+shifted loci) is then added only as far as two halves of the traces agree on it.
+"""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import nnls
+
+from analysis_lib import parallel
+from analysis_lib.tracing.polymer_kernels import LEVELS
+from analysis_lib.tracing.polymer_posterior import (
+    GROUP,
+    Parameters,
+    first_scales,
+    improve,
+    neighbours,
+    standardise,
+)
+
+_SMOOTH_PASSES, _DETAIL_PASSES = 4, 3
+#: Enough spots for the smooth curve, and enough traces for the detail.
+_SMOOTH_SPOTS, _DETAIL_TRACES = 10_000, 4_000
+_LEAST_VARIANCE = 1e-4
+_LEVEL_START = np.exp(-((np.log(LEVELS) + 0.5) ** 2) / 2)
+_LEVEL_START /= _LEVEL_START.sum()
+_SCALE_START = np.array([[0.2, 0.1], [0.1, 0.2]])
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """The sums of :func:`assess`, for each half of the traces along the first axis."""
+
+    chain: np.ndarray  # (half, found or expected, group, loci, loci)
+    noise: np.ndarray  # (half, found or expected, group, loci)
+    pull: np.ndarray  # (half, loci, 3)
+    level_counts: np.ndarray
+    scales: np.ndarray
+    spread: np.ndarray
+
+
+def _parts_per_half(count: int, loci: int) -> int:
+    """This depends on the data alone, so that sums round alike on every executor."""
+    return int(np.clip(count // max(4 * loci, 200), 1, 8))
+
+
+def fit_bytes(traces: int, loci: int) -> int:
+    """About the most memory that :func:`learn` uses."""
+    count = min(traces, _DETAIL_TRACES)
+    return 8 * loci**2 * (60 + 8 * _parts_per_half(count, loci)) + 250 * count * loci
+
+
+def _evidence_task(
+    model: Parameters, x: np.ndarray, seen: np.ndarray, scales: np.ndarray, levels: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    x, seen, scales, levels = x - model.offset, np.array(seen), scales.copy(), levels.copy()
+    with parallel.single_threaded_blas():
+        new = np.isnan(scales[:, 0])
+        if new.any():
+            start, start_levels = first_scales(model, x[new], seen[new]), levels[new]
+            improve(model, x[new], seen[new], start, start_levels, move_scales=False)
+            scales[new], levels[new] = start, start_levels
+        spread, chances, *sums = improve(
+            model, x, seen, scales, levels, move_scales=True, learn=True
+        )
+    return scales, levels, spread, chances.sum(axis=(0, 1)), *sums
+
+
+class _Sample:
+    """The traces being fitted, with what has been inferred about each so far."""
+
+    def __init__(self, x: np.ndarray, seen: np.ndarray, executor: Executor) -> None:
+        self.x, self.seen, self.executor = x, seen, executor
+        self.scales = np.full((len(x), 2), np.nan)
+        self.levels = np.ones((len(x), 2, seen.shape[1]))
+
+    def evidence(self, model: Parameters, count: int) -> _Evidence:
+        """Pass once over the first ``count`` traces."""
+        per_half = _parts_per_half(count, self.seen.shape[1])
+        parts = [slice(part, count, 2 * per_half) for part in range(2 * per_half)]
+        tasks = [(model, self.x[p], self.seen[p], self.scales[p], self.levels[p]) for p in parts]
+        results = parallel.run_tasks(_evidence_task, tasks, executor=self.executor)
+        spread = np.empty((count, 2, 2))
+        for part, result in zip(parts, results, strict=True):
+            self.scales[part], self.levels[part], spread[part] = result[:3]
+        counts, chain, noise, pull = (
+            np.array([sum(result[field] for result in results[half::2]) for half in range(2)])
+            for field in range(3, 7)
+        )
+        chain += np.triu(chain, 1).swapaxes(-1, -2)
+        return _Evidence(chain, noise, pull, counts.sum(axis=0), self.scales[:count], spread)
+
+
+def _smooth_shapes(position: np.ndarray) -> np.ndarray:
+    """``(shapes, loci, loci)`` covariances that fade over one step, three, nine and so on."""
+    steps = np.diff(np.unique(position))
+    step = np.median(steps) if len(steps) else 1.0
+    apart = np.abs(position[:, None] - position) / step
+    span = max(apart.max(), 1.0)
+    ranges = np.geomspace(1, 1.5 * span, int(np.clip(np.log(span) / np.log(3) + 2, 2, 8)))
+    return np.array([*(np.exp(-apart / r) for r in ranges), np.exp(-((2 * apart / span) ** 2))])
+
+
+def _match_distances(
+    x: np.ndarray, seen: np.ndarray, live: np.ndarray, shapes: np.ndarray
+) -> np.ndarray:
+    """``(2, 1 + shapes)`` weights of the noise and each shape that fit mean squared distances."""
+    present = seen.astype(float)
+    # Clipping keeps a stray spot, microns away, from setting the start.
+    x = (x - np.nanmedian(np.where(seen[..., None], x, np.nan), axis=1)[:, None]) * seen[..., None]
+    reach = 3 * np.quantile(np.abs(x[seen]), 0.95, axis=0)
+    x = np.clip(x, -reach, reach)
+    i, j = np.triu_indices(seen.shape[1], 1)
+    pairs, lag = (present.T @ present)[i, j], j - i
+    counts = np.bincount(lag, pairs)
+    used = counts > 0
+    design = np.array([counts, *(np.bincount(lag, pairs * (1 - s[i, j])) for s in shapes)]).T[used]
+    totals = np.zeros((2, used.sum()))
+    for axis, group in enumerate(GROUP):
+        products = (x[..., axis] ** 2).T @ present - x[..., axis].T @ x[..., axis]
+        totals[group] += np.bincount(lag, products[i, j] + products[j, i])[used] / 2
+    weights = []
+    for total, axes in zip(totals, np.bincount(GROUP, live), strict=True):
+        total = total / max(axes, 1) + _LEAST_VARIANCE * counts[used]
+        typical = total.sum() / counts.sum()
+        trust = np.sqrt(counts[used] / np.flatnonzero(used)) / (
+            total + typical * 0.1 * counts[used]
+        )
+        # A slight pull toward equal weights keeps every shape in play.
+        even = np.full(design.shape[1], total[0] / design[0].sum())
+        ridge = 0.05 * np.linalg.norm(design * trust[:, None], axis=0)
+        system = np.vstack([design * trust[:, None], np.diag(ridge)])
+        weights.append(np.maximum(nnls(system, np.r_[total * trust, ridge * even])[0], 0.2 * even))
+    return np.array(weights)
+
+
+def _update_priors(model: Parameters, evidence: _Evidence, seen: np.ndarray) -> Parameters:
+    """Refit the shares of the noise levels, and how traces' scales vary."""
+    counts = evidence.level_counts + 100 * _LEVEL_START
+    rate = seen[: len(evidence.scales)].mean(axis=1)
+    centred, mean = rate - rate.mean(), evidence.scales.mean(axis=0)
+    slope = centred @ evidence.scales / (centred @ centred + 0.5)
+    left = evidence.scales - mean - centred[:, None] * slope
+    scatter = left.T @ left + evidence.spread.sum(axis=0)
+    return replace(
+        model,
+        level_prior=counts / counts.sum(),
+        typical_scales=mean,
+        scale_means=mean + (model.detection - rate.mean())[:, None] * slope,
+        scale_covariance=(scatter + 10 * _SCALE_START) / (len(rate) + 10),
+    )
+
+
+def _update_weights(weights: np.ndarray, shapes: np.ndarray, evidence: _Evidence) -> np.ndarray:
+    """Scale each weight by its found over its expected scatter. Traces' scales set the totals."""
+    noise = evidence.noise.sum(axis=(0, 3))[..., None]
+    chain = np.tensordot(evidence.chain.sum(axis=0), shapes, ((2, 3), (1, 2))) * weights[:, 1:]
+    ratios = []
+    for found, expected in (noise, chain):
+        overall = (found.sum() + 1) / (expected.sum() + 1)
+        ratios.append((found / overall + 5) / (expected + 5))
+    return np.maximum(weights * np.clip(np.hstack(ratios) ** 1.5, 1 / 3, 3), _LEAST_VARIANCE)
+
+
+def _excess(sums: np.ndarray, weight: np.ndarray | float) -> np.ndarray:
+    """Found minus expected scatter, less the common part that the traces' scales will take up."""
+    found, expected = sums[:, 0], sums[:, 1]
+    return found * ((expected * weight).sum() + 1) / ((found * weight).sum() + 1) - expected
+
+
+def _shared_variance(slopes: np.ndarray, information: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """The variance of the true effects in each bin, from the agreement of two halves' slopes."""
+    product, bins = (slopes[0] * slopes[1]).ravel(), np.broadcast_to(bins, information.shape)
+    agreement = np.bincount(bins.ravel(), product)
+    chance = np.sqrt(np.bincount(bins.ravel(), product**2) / 2)
+    weight = np.bincount(bins.ravel(), information.ravel() ** 2 / 4) + 1e-12
+    return (np.maximum(agreement - chance, 0) / weight)[bins]
+
+
+def _symmetric_function(matrix: np.ndarray, function: np.ufunc, floor: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * function(np.maximum(values, floor))[..., None, :]) @ vectors.swapaxes(-1, -2)
+
+
+def _add_detail(model: Parameters, sample: _Sample) -> Parameters:
+    """Let the chain, and each locus's noise and mean, depart from the smooth model."""
+    count, loci = sample.seen.shape
+    evidence = sample.evidence(model, count)
+    centred = model.chain - model.chain.mean(axis=1, keepdims=True)
+    root = _symmetric_function(centred - centred.mean(axis=2, keepdims=True), np.sqrt, 0)
+    # Modes in which the data's information is diagonal, from the best measured (the longest).
+    resolved, modes = np.linalg.eigh((root @ evidence.chain[:, 1].sum(axis=0) @ root).sum(axis=0))
+    resolved, base = np.maximum(resolved[::-1], 0), root @ modes[:, ::-1]
+    share = np.sqrt(np.outer(resolved, resolved)) / resolved[0]
+    information = resolved[0] * share**2
+    # Missing spots make some directions stiffer than this, so the steps allow for them.
+    stiffness = information / np.maximum(share, sample.seen.mean())
+    index = np.arange(loci)
+    coarseness = np.log2(np.minimum.outer(index, index) + 2).astype(int)
+    bins = coarseness * 32 + np.log2(np.abs(index[:, None] - index) + 1).astype(int)
+
+    model, smooth_noise = replace(model, factor=base), model.noise
+    bend, noisiness, axes = np.zeros((loci, loci)), np.zeros(loci), np.bincount(GROUP, model.live)
+    for turn in range(_DETAIL_PASSES):
+        evidence = sample.evidence(model, count) if turn else evidence
+        excess = _excess(evidence.chain, model.chain)
+        slopes = (model.factor.swapaxes(1, 2) @ excess @ model.factor).sum(axis=1)
+        noise_slopes = _excess(evidence.noise, 1.0).sum(axis=1) / 2
+        expected = evidence.noise[:, 1].sum(axis=(0, 1))
+        noise_information = expected**2 / (2 * axes.sum() * sample.seen.sum(axis=0) + 1e-9)
+        springs = (evidence.chain[:, 1].sum(axis=0) / np.maximum(axes, 1)[:, None, None])[GROUP]
+        if not turn:
+            bend_variance = np.minimum(_shared_variance(slopes, information, bins), 1)
+            noise_variance = _shared_variance(noise_slopes, noise_information, np.array(0))
+            held = np.diagonal(springs, axis1=1, axis2=2).T
+            offset_variance = _shared_variance(evidence.pull, held, np.arange(3))[0]
+        bend += np.clip(
+            (bend_variance * slopes.sum(axis=0) - bend) / (bend_variance * stiffness + 1), -1, 1
+        )
+        step = noise_variance * noise_slopes.sum(axis=0) - noisiness
+        noisiness += np.clip(step / (noise_variance * noise_information + 1), -1, 1)
+        pull = (offset_variance * evidence.pull.sum(axis=0) - model.offset).T[..., None]
+        move = np.linalg.solve(offset_variance[:, None, None] * springs + np.eye(loci), pull)
+        factor = base @ _symmetric_function(bend / 2, np.exp, -np.inf)
+        model = replace(
+            _update_priors(model, evidence, sample.seen),
+            factor=factor,
+            chain=factor @ factor.swapaxes(1, 2),
+            noise=smooth_noise * np.exp(noisiness),
+            offset=model.offset + move[..., 0].T,
+        )
+    return replace(model, mode_sd=np.sqrt(bend_variance / (bend_variance * information + 1)))
+
+
+def learn(
+    xyz_nm: np.ndarray, seen: np.ndarray, start_bp: np.ndarray, executor: Executor
+) -> Parameters:
+    """Fit the parameters. At least one trace must have two spots in different places."""
+    # A fixed shuffle: any leading traces are then a fair sample, whatever the table's order.
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(seen.sum(axis=1) > 1))
+    xyz_nm, seen = xyz_nm[rows[:_DETAIL_TRACES]], seen[rows[:_DETAIL_TRACES]]
+    trace, i, j = neighbours(seen)
+    unit_nm = np.abs(xyz_nm[trace, j] - xyz_nm[trace, i]).mean(axis=0)
+    x, loci = standardise(xyz_nm, seen, unit_nm)[0], seen.shape[1]
+    few = min(len(x), max(50, int(np.searchsorted(seen.sum(axis=1).cumsum(), _SMOOTH_SPOTS)) + 1))
+    shapes = _smooth_shapes(start_bp.astype(float))
+    weights = _match_distances(x[:few], seen[:few], unit_nm > 0, shapes)
+
+    def smooth() -> dict[str, np.ndarray]:
+        return {
+            "chain": np.tensordot(weights[:, 1:], shapes, 1),
+            "noise": weights[:, :1] * np.ones(loci),
+        }
+
+    model = Parameters(
+        unit_nm=unit_nm,
+        offset=np.zeros((loci, 3)),
+        factor=np.empty(0),
+        level_prior=_LEVEL_START,
+        detection=np.quantile(seen.mean(axis=1), [0, 1]),
+        scale_means=np.zeros((2, 2)),
+        typical_scales=np.zeros(2),
+        scale_covariance=_SCALE_START,
+        mode_sd=np.empty(0),
+        **smooth(),
+    )
+    sample = _Sample(x, seen, executor)
+    for _ in range(_SMOOTH_PASSES):
+        evidence = sample.evidence(model, few)
+        weights = _update_weights(weights, shapes, evidence)
+        model = replace(_update_priors(model, evidence, seen), **smooth())
+    return _add_detail(model, sample)
