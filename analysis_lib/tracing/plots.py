@@ -15,6 +15,8 @@ from analysis_lib import style
 from analysis_lib.tracing.distances import to_map
 from analysis_lib.tracing.traces import Traces
 
+# Without its palest end, which would not show as an outline.
+_ALONG_TRACE = ListedColormap(plt.get_cmap("plasma")(np.linspace(0, 0.87, 256)))
 _LABEL_BOX = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1.5}
 
 
@@ -149,7 +151,8 @@ def trace_3d(
     ax
         Axes made with ``projection="3d"``.
     half_width_nm
-        How far the box reaches from the centre, for panels on one scale. The default fits all.
+        How far the box reaches from the centre, for panels on one scale. Spots outside it are not
+        drawn. The default fits them all.
     """
     axes = _axes(ax, (4.2, 3.8), projection="3d")
     if axes.name != "3d":
@@ -159,10 +162,11 @@ def trace_3d(
     xyz = xyz - (xyz[seen].mean(axis=0) if seen.any() else 0)
     present = np.flatnonzero(seen | imputed)
     reach = half_width_nm or float(np.abs(xyz[present]).max(initial=1))
+    xyz[(np.abs(xyz) > reach).any(axis=1)] = np.nan
     axes.plot(*xyz[present].T, ":", color=style.GREY, linewidth=0.9)
     axes.plot(*xyz.T, color=style.GREY, linewidth=1.1)
 
-    scale = plt.cm.ScalarMappable(plt.Normalize(1, traces.n_loci), "plasma")
+    scale = plt.cm.ScalarMappable(plt.Normalize(1, traces.n_loci), _ALONG_TRACE)
     colours = scale.to_rgba(np.arange(1, traces.n_loci + 1))
     for spots, label, look in (
         (seen, "Measured", {"c": colours[seen], "s": 26, "edgecolors": style.DARK, "lw": 0.3}),
@@ -174,21 +178,26 @@ def trace_3d(
     ):
         if spots.any():
             axes.scatter(*xyz[spots].T, depthshade=False, label=label, **look)
+    # Ticks stay clear of the corners, where those of two axes would collide.
+    tick = max(
+        t for t in MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(0, reach) if t <= 0.8 * reach
+    )
     for name in "xyz":
         axes.set(**{f"{name}lim": (-reach, reach), f"{name}label": f"{name} (nm)"})
         axis = getattr(axes, f"{name}axis")
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], symmetric=True))
-        axis.set_pane_color("white")
+        axis.set_ticks([-tick, 0, tick])
+        axis.set_pane_color("#F4F4F4")
         axis.labelpad = -5
     axes.tick_params(labelsize="x-small", pad=-2)
+    axes.grid(False)
     axes.set_box_aspect((1, 1, 1), zoom=0.85)
     if title is not None:
         axes.set_title(title, parse_math=False)
     if legend and imputed.any():
         axes.legend(loc="upper left", fontsize="small", handletextpad=0.1)
     if colourbar:
-        place = axes.inset_axes((0.25, -0.04, 0.5, 0.025))
-        axes.figure.colorbar(scale, cax=place, orientation="horizontal", label="Locus")
+        place = axes.inset_axes((1.1, 0.25, 0.03, 0.5))
+        axes.figure.colorbar(scale, cax=place, label="Locus")
     return axes
 
 
@@ -215,7 +224,7 @@ def detection_by_trace(traces: Traces, *, ax: Axes | None = None) -> Axes:
     axes.axvline(rate.mean(), color=style.VERMILION, linestyle="--", linewidth=1)
     axes.set(xlabel="Detection rate of the trace", ylabel="Traces")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
     return axes
 
 
@@ -234,7 +243,7 @@ def detection_grid(traces: Traces, *, ax: Axes | None = None) -> Axes:
     )
     _label_loci(axes.xaxis, traces.n_loci, _starts(traces))
     axes.set_ylabel("Traces, best detected first")
-    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
     keys = [Patch(color=colour, label=name) for name, colour in reversed(colours.items())]
     axes.legend(handles=keys, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 0.99))
     return axes
