@@ -93,6 +93,7 @@ COLUMNS_LINE = CLEAN.splitlines()[7] + "\n"
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ";"),
         CLEAN.replace("chr7", "7"),
+        CLEAN.replace(COLUMNS_LINE, COLUMNS_LINE + "n,fibre,x,y,z,chr,from,to\n"),
         CLEAN.replace(COLUMNS_LINE, "").replace("000,", "e3,"),
         CLEAN.replace(COLUMNS_LINE, "A, B, C, D, E, F, G, H, I\n" + COLUMNS_LINE),
         CLEAN.replace(COLUMNS_LINE, COLUMNS_LINE + ",,-,-,-,,-,-\n"),

@@ -134,11 +134,11 @@ def assemble(
     for number, spots in enumerate(tables):
         own_rows = chosen[source[chosen] == number] if tables[1:] else chosen
         own_gaps = gaps_nm[source[others] == number]
+        if not trust_repeats:
+            identity.check_duplicates(spots, own_gaps, len(own_rows) + len(own_gaps))
         if not spots.sheet.ours:
             steps = placing.neighbour_steps(xyz, trace, own_rows)
             check_steps(spots.sheet.name, steps, spots.scale)
-        if not trust_repeats:
-            identity.check_duplicates(spots, own_gaps, len(own_rows) + len(own_gaps))
 
     meta = identity.describe(table, key, trace, first_rows)
     order = natural_order(meta["trace"])

@@ -37,7 +37,7 @@ _NAMES = {
     "batch": "batch batchid",
     "replicate": "rep replicate replicateid",
     "fov": "fov fovid fieldofview field roi",
-    "allele": "allele homolog homologue homolognumber haplotype",
+    "allele": "allele homolog homologue homolognumber haplotype copy",
 }
 NAMES = {role: names.split() for role, names in _NAMES.items()}
 SAMPLE_ROLES = ("experiment", "condition", "sample", "batch", "replicate", "fov")
@@ -87,13 +87,33 @@ def header_fields(sheet: Sheet) -> dict[str, str]:
     return {simplify(line[1]): line[2].strip('",;\t ') for line in lines if line}
 
 
-def _name_fofct_columns(sheet: Sheet) -> None:
-    """Name the columns of a table that has no row of names."""
-    fields = header_fields(sheet)
+def _declared_names(fields: dict[str, str]) -> list[str]:
     listed = re.split(r"[,;\t]", fields.get("columns", ""))
     declared = [name for cell in listed if (name := cell.strip(" \"'[]").removeprefix("("))]
     if declared and declared[-1].count(")") > declared[-1].count("("):
         declared[-1] = declared[-1].removesuffix(")")
+    return declared
+
+
+def _complete_names(sheet: Sheet, columns: Columns | None) -> None:
+    """Where a row of names has one that means nothing to us, take that of the ##Columns line."""
+    declared = _declared_names(header_fields(sheet))
+    if len(declared) != sheet.width:
+        return
+    keys = set(map(key_of, sheet.names))
+    lacking = {key for names in NAMES.values() if keys.isdisjoint(names) for key in names}
+    sheet.rename(
+        [
+            other if key_of(other) in lacking and not is_known(name, columns) else name
+            for name, other in zip(sheet.names, declared, strict=True)
+        ]
+    )
+
+
+def _name_fofct_columns(sheet: Sheet) -> None:
+    """Name the columns of a table that has no row of names."""
+    fields = header_fields(sheet)
+    declared = _declared_names(fields)
 
     def fits(names: Sequence[str]) -> bool:
         """Whether some row has a chromosome and a genomic interval under these names."""
@@ -174,7 +194,9 @@ def has_coordinates(sheet: Sheet, columns: Columns | None) -> bool:
 
 def find_layout(sheet: Sheet, columns: Columns | None) -> Layout:
     """Give each role a column: the one in ``columns``, or else one with a usual name."""
-    if not sheet.named:
+    if sheet.named:
+        _complete_names(sheet, columns)
+    else:
         _name_fofct_columns(sheet)
     given = _given(sheet, columns)
     meta, trace = given.pop("meta", []), given.pop("trace", [])

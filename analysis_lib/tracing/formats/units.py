@@ -99,13 +99,15 @@ def check_steps(name: str, steps_nm: np.ndarray, scale: np.ndarray) -> None:
     if not low <= step <= high:
         as_typed = float(np.median(np.linalg.norm(steps_nm / scale, axis=1)))
         fitting = [unit for unit, nm in _NM.items() if low <= as_typed * nm <= 2_000]
-        remedy = f'They look like {fitting[0]}: give unit="{fitting[0]}".' if fitting else ""
-        if not fitting or 0.5 < as_typed < low:
-            remedy += " If they are voxels, give the voxel size in nm as unit=(x, y, z)."
+        remedy = "If they are voxels, give the voxel size in nm as unit=(x, y, z)."
+        if fitting and 0.8 < as_typed < low:
+            remedy += f' If not, give unit="{fitting[0]}".'
+        elif fitting:
+            remedy = f'They look like {fitting[0]}: give unit="{fitting[0]}".'
         shown = f"{step / 1e3:,.0f} um" if step > high else f"{step:.2g} nm"
         raise ValueError(
             f"{name}: neighbouring loci would lie about {shown} apart, so the unit of the "
-            f"coordinates cannot be right. {remedy.strip()}"
+            f"coordinates cannot be right. {remedy}"
         )
     along = np.median(np.abs(steps_nm), axis=0)
     # An axis that does not vary is a flat image, not another unit.
