@@ -101,7 +101,7 @@ class PolymerModel:
             mean_nm=np.where(seen, traces.xyz_nm, moments[..., :3]),
             sd_nm=np.where(seen, 0, moments[..., 3:6]),
             noise_share=moments[..., 6],
-            level_prior=self.parameters.level_prior,
+            level_prior=self.parameters.unseen_levels,
             axes=int(self.parameters.live.sum()),
         )
 

@@ -127,9 +127,9 @@ def assess(
     chain_sums, noise_sums = np.zeros((2, 2, wide, wide)), np.zeros((2, 2, loci))
     pull = np.zeros((loci, 3))
     axes = (live[0] + live[1], live[2])
-    doubt, inverse = np.zeros((2, loci)), np.empty((2, len(LEVELS)))
+    doubts, inverse = np.zeros((count, 2, loci)), np.empty((2, len(LEVELS)))
     for t in range(count):
-        measured = np.flatnonzero(seen[t])
+        measured, doubt = np.flatnonzero(seen[t]), doubts[t]
         size, blur, sums = np.exp(scales[t, 0]), np.exp(scales[t, 1]), np.zeros(5)
         pieces = -(-len(measured) // PIECE_SPOTS)
         # Runs of neighbours say nothing of long distances, so learning adds interleaved pieces.
@@ -219,7 +219,7 @@ def assess(
                         pull[spots[i], axis] += size * force[axis, i]
         moved = scales[t] if move_scales else scales[t].copy()
         _step_scales(moved, scale_prior[t], tightness, sums, spread[t])
-    return spread, chances, chain_sums, noise_sums, pull
+    return spread, chances, doubts, chain_sums, noise_sums, pull
 
 
 @_kernel
@@ -276,6 +276,7 @@ def predict(
     chain: np.ndarray,
     size: np.ndarray,
     errors: np.ndarray,
+    doubt: np.ndarray,
     with_variance: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The chain's conditional mean and variance at unseen loci, given the spots' ``errors``."""
@@ -313,5 +314,11 @@ def predict(
                         values[i] = size[t] * chain[g, locus, spots[i]]
                     _whiten(factor, values)
                     left = size[t] * chain[g, locus, locus] - _dot(values, values)
-                    variance[t, g, locus] = max(left, 0.0) + (1 - _dot(ones, values)) ** 2 / weight
+                    loose = 1 - _dot(ones, values)
+                    left = max(left, 0.0) + loose**2 / weight
+                    for i in range(n - 1, -1, -1):
+                        known = _dot(factor[i, i + 1 :], values[i + 1 :])
+                        values[i] = (values[i] + loose / weight * ones[i] - known) / factor[i, i]
+                        left += values[i] ** 2 * doubt[t, g, spots[i]]
+                    variance[t, g, locus] = left
     return mean, variance

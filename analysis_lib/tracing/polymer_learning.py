@@ -15,6 +15,7 @@ from analysis_lib.tracing.polymer_kernels import LEVELS
 from analysis_lib.tracing.polymer_posterior import (
     GROUP,
     Parameters,
+    Posterior,
     first_scales,
     improve,
     neighbours,
@@ -24,6 +25,7 @@ from analysis_lib.tracing.polymer_posterior import (
 _SMOOTH_PASSES, _DETAIL_PASSES = 4, 3
 #: Enough spots for the smooth curve, and enough traces for the detail.
 _SMOOTH_SPOTS, _DETAIL_TRACES = 10_000, 4_000
+_CALIBRATION_SPOTS, _CALIBRATION_SHARE = 20_000, 0.2
 _LEAST_VARIANCE = 1e-4
 _LEVEL_START = np.exp(-((np.log(LEVELS) + 0.5) ** 2) / 2)
 _LEVEL_START /= _LEVEL_START.sum()
@@ -63,7 +65,7 @@ def _evidence_task(
             start, start_levels = first_scales(model, x[new], seen[new]), levels[new]
             improve(model, x[new], seen[new], start, start_levels, move_scales=False)
             scales[new], levels[new] = start, start_levels
-        spread, chances, *sums = improve(
+        spread, chances, _, *sums = improve(
             model, x, seen, scales, levels, move_scales=True, learn=True
         )
     return scales, levels, spread, chances.sum(axis=(0, 1)), *sums
@@ -235,6 +237,51 @@ def _add_detail(model: Parameters, sample: _Sample) -> Parameters:
     return replace(model, mode_sd=np.sqrt(bend_variance / (bend_variance * information + 1)))
 
 
+def _held_out_task(
+    model: Parameters, xyz_nm: np.ndarray, seen: np.ndarray, hidden: np.ndarray
+) -> np.ndarray:
+    """``(hidden spots, levels)``: each spot's relative likelihood under each noise level."""
+    with parallel.single_threaded_blas():
+        posterior = Posterior(model, xyz_nm, seen & ~hidden)
+        mean, chain, noise = posterior.parts()
+    truth = (xyz_nm - posterior.origin) / np.where(model.unit_nm, model.unit_nm, np.inf)
+    miss = (truth - model.offset - mean)[hidden][..., None]
+    chain, noise = (part[:, GROUP].swapaxes(1, 2)[hidden][..., None] for part in (chain, noise))
+    variance = chain + noise * LEVELS
+    cost = (model.live[:, None] * (miss**2 / variance + np.log(variance))).sum(axis=1) / 2
+    return np.exp(cost.min(axis=1, keepdims=True) - cost)
+
+
+def _calibrate(
+    model: Parameters, xyz_nm: np.ndarray, seen: np.ndarray, executor: Executor
+) -> Parameters:
+    """Refit the noise levels of unseen spots, by the likelihood of spots held out for the purpose.
+
+    Real traces are not quite what the model assumes, so a spot strays further from a prediction
+    made without it than the fit suggests.
+    """
+    # With few traces, each serves more than once.
+    rows = np.resize(
+        np.arange(len(seen)), np.clip(len(seen), 50, _enough(seen, _CALIBRATION_SPOTS))
+    )
+    xyz_nm, seen = xyz_nm[rows], seen[rows]
+    turn = np.random.default_rng(0).random(seen.shape) * seen
+    hidden = seen & (turn < _CALIBRATION_SHARE) & (turn < turn.max(axis=1, keepdims=True))
+    parts = parallel.split(len(rows), 1 + len(rows) // 200)
+    tasks = [(model, xyz_nm[part], seen[part], hidden[part]) for part in parts]
+    likelihood = np.concatenate(parallel.run_tasks(_held_out_task, tasks, executor=executor))
+    shares = model.level_prior
+    for _ in range(50):
+        counts = shares * ((1 / (likelihood @ shares)) @ likelihood) + 20 * model.level_prior
+        shares = counts / counts.sum()
+    return replace(model, unseen_levels=shares)
+
+
+def _enough(seen: np.ndarray, spots: int) -> int:
+    """How many of these traces hold about this many spots, but at least 50."""
+    return max(50, round(spots / seen.sum(axis=1).mean()))
+
+
 def learn(
     xyz_nm: np.ndarray, seen: np.ndarray, start_bp: np.ndarray, executor: Executor
 ) -> Parameters:
@@ -245,7 +292,7 @@ def learn(
     trace, i, j = neighbours(seen)
     unit_nm = np.abs(xyz_nm[trace, j] - xyz_nm[trace, i]).mean(axis=0)
     x, loci = standardise(xyz_nm, seen, unit_nm)[0], seen.shape[1]
-    few = min(len(x), max(50, int(np.searchsorted(seen.sum(axis=1).cumsum(), _SMOOTH_SPOTS)) + 1))
+    few = min(len(x), _enough(seen, _SMOOTH_SPOTS))
     shapes = _smooth_shapes(start_bp.astype(float))
     weights = _match_distances(x[:few], seen[:few], unit_nm > 0, shapes)
 
@@ -260,6 +307,7 @@ def learn(
         offset=np.zeros((loci, 3)),
         factor=np.empty(0),
         level_prior=_LEVEL_START,
+        unseen_levels=_LEVEL_START,
         detection=np.quantile(seen.mean(axis=1), [0, 1]),
         scale_means=np.zeros((2, 2)),
         typical_scales=np.zeros(2),
@@ -272,4 +320,4 @@ def learn(
         evidence = sample.evidence(model, few)
         weights = _update_weights(weights, shapes, evidence)
         model = replace(_update_priors(model, evidence, seen), **smooth())
-    return _add_detail(model, sample)
+    return _calibrate(_add_detail(model, sample), xyz_nm, seen, executor)

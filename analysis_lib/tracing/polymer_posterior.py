@@ -22,6 +22,7 @@ class Parameters:
     chain: np.ndarray  # (2, loci, loci): the covariance of the true positions
     noise: np.ndarray  # (2, loci): the usual variance of a measurement
     level_prior: np.ndarray  # the share of spots at each of LEVELS
+    unseen_levels: np.ndarray  # the same for a spot that is to be predicted
     detection: np.ndarray  # (2,): the lowest and highest detection rates that were fitted
     scale_means: np.ndarray  # (2, 2): the mean log scales of a trace, at those two rates
     typical_scales: np.ndarray  # (2,): their mean over the fitted traces
@@ -97,10 +98,11 @@ class Posterior:
         self.scales = first_scales(model, self.x, seen)
         self.levels = np.ones((len(seen), *model.noise.shape))
         for index in range(_PASSES):
-            self.spread, chances, *_ = improve(
+            self.spread, chances, doubt, *_ = improve(
                 model, self.x, self.seen, self.scales, self.levels, move_scales=index > 0
             )
-        chances[~seen] = model.level_prior
+        self.doubt = doubt / np.maximum(np.bincount(GROUP, model.live), 1)[:, None]
+        chances[~seen] = model.unseen_levels
         self.cumulative = np.cumsum(chances[..., :-1], axis=2)
 
     def _in_nm(self, x: np.ndarray) -> np.ndarray:
@@ -109,19 +111,24 @@ class Posterior:
     def _predict(self, with_variance: bool) -> tuple[np.ndarray, np.ndarray]:
         size, blur = np.exp(self.scales).T.copy()
         errors = blur[:, None, None] * self.model.noise * self.levels
-        return predict(self.x, self.seen, self.model.chain, size, errors, with_variance)
+        return predict(self.x, self.seen, self.model.chain, size, errors, self.doubt, with_variance)
 
     def mean(self) -> np.ndarray:
         """``(traces, loci, 3)`` conditional means in nm, at the unseen loci."""
         return self._in_nm(self._predict(False)[0])
 
-    def moments(self) -> np.ndarray:
-        """``(traces, loci, 6)``: the mean and SD in nm, then the noise's share of the variance."""
+    def parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """In units: the mean, and ``(traces, 2, loci)`` variances of the chain and usual noise."""
         mean, chain = self._predict(True)
         # Uncertain log scales raise the mean variance.
         inflation = np.exp(np.diagonal(self.spread, axis1=1, axis2=2) / 2)
-        blur = np.exp(self.scales[:, 1]) * inflation[:, 1] * (self.model.level_prior @ LEVELS)
-        chain, noise = chain * inflation[:, :1, None], blur[:, None, None] * self.model.noise
+        blur = np.exp(self.scales[:, 1]) * inflation[:, 1]
+        return mean, chain * inflation[:, :1, None], blur[:, None, None] * self.model.noise
+
+    def moments(self) -> np.ndarray:
+        """``(traces, loci, 7)``: the mean and SD in nm, then the noise's share of the variance."""
+        mean, chain, noise = self.parts()
+        noise *= self.model.unseen_levels @ LEVELS
         sd = np.sqrt(chain + noise)[:, GROUP].transpose(0, 2, 1) * self.model.unit_nm
         share = np.average(noise / (chain + noise), 1, np.bincount(GROUP, self.model.live))
         return np.concatenate([self._in_nm(mean), sd, share[..., None]], axis=2)
@@ -140,7 +147,9 @@ class Posterior:
             shape, error = random.standard_normal((2, count, loci))
             free[..., axis] = np.sqrt(size)[:, None] * shape @ factor[group].T
             free[..., axis] += np.sqrt(errors[:, group]) * error
-        return self._in_nm(free + predict(self.x - free, self.seen, chain, size, errors, False)[0])
+        return self._in_nm(
+            free + predict(self.x - free, self.seen, chain, size, errors, self.doubt, False)[0]
+        )
 
 
 def block_traces(loci: int) -> int:
@@ -148,7 +157,7 @@ def block_traces(loci: int) -> int:
     return max(8, 8192 // loci)
 
 
-def _posteriors(model: Parameters, xyz_nm: np.ndarray, seen: np.ndarray) -> list[Posterior]:
+def posteriors(model: Parameters, xyz_nm: np.ndarray, seen: np.ndarray) -> list[Posterior]:
     size = block_traces(seen.shape[1])
     starts = range(0, max(len(seen), 1), size)
     return [Posterior(model, xyz_nm[s : s + size], seen[s : s + size]) for s in starts]
@@ -159,7 +168,7 @@ def summarise_task(
 ) -> np.ndarray:
     """The means, or the moments, of some whole blocks of traces."""
     with parallel.single_threaded_blas():
-        blocks = _posteriors(model, xyz_nm, seen)
+        blocks = posteriors(model, xyz_nm, seen)
         return np.concatenate([block.moments() if with_sd else block.mean() for block in blocks])
 
 
@@ -176,7 +185,7 @@ def draw_task(
     """``(traces, draws, loci, 3)``: a draw per seed, for some whole blocks of traces."""
     draws = np.empty((len(seen), len(seeds), *xyz_nm.shape[1:]))
     with parallel.single_threaded_blas():
-        blocks = _posteriors(model, xyz_nm, seen)
+        blocks = posteriors(model, xyz_nm, seen)
         for index, seed in enumerate(seeds):
             factor = _plausible_factor(model, np.random.default_rng([0, seed]))
             chain = factor @ factor.transpose(0, 2, 1)
