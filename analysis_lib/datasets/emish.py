@@ -1,6 +1,7 @@
 """Raw 3D-EMISH stacks, with their authors' table of volumes and domain counts."""
 
 import re
+import warnings
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -13,13 +14,13 @@ from analysis_lib.datasets import store
 from analysis_lib.imaging.pipeline import measure_stacks
 from analysis_lib.imaging.simulation import simulate_emish
 from analysis_lib.imaging.stacks import Stack
+from analysis_lib.imaging.volume import VoxelSize
 
-#: The files' own metadata holds a placeholder, so the sizes are those of the authors' table.
-VOXEL_NM = {"batch1": (50.0, 7.0, 7.0), "batch2": (30.0, 5.0, 5.0)}
+_SIMULATED_VOXEL_NM = {"batch1": (50.0, 7.0, 7.0), "batch2": (30.0, 5.0, 5.0)}
 _TABLE = "Supplementary_Table.xlsx"
 
-#: The structures on which the defaults of ``segment_emish`` were chosen: every second one of the
-#: 40 default stacks, in order of batch and number.
+#: Every second one of the 40 default stacks, in order of batch and number. The splitter's defaults
+#: were chosen on these. The threshold's rule was also compared on the other 20.
 _TUNING = "5 50 62 69 106 111 113 120 125 139 142 159 166 168 181 185 194 201 217 225"
 
 
@@ -28,8 +29,9 @@ class EmishData:
     """Stacks, and what is known of their structures without our segmentation.
 
     ``structures`` is indexed by stack name, and has ``batch``, ``domains``, ``volume_nm3`` and
-    ``tuning`` (whether our defaults were chosen on that stack). It lists all 229 real structures,
-    whether or not their stacks are here, or the truth of a simulation.
+    ``part``: "tuning" or "checking" for the two halves of the default stacks, and "unseen" for
+    those that had no part in our defaults. It lists all 229 real structures, whether or not their
+    stacks are here, or the truth of a simulation.
     """
 
     stacks: list[Stack]
@@ -40,24 +42,35 @@ class EmishData:
 
         The options are those of ``imaging.measure_stacks``, such as ``grey="raw"``.
         """
-        return measure_stacks(self.stacks, executor=executor, **options).table
+        measured = measure_stacks(self.stacks, executor=executor, **options)
+        for name, reason in measured.failures.items():
+            warnings.warn(f"{name} is left out: {reason}", stacklevel=2)
+        return measured.table
 
     def __repr__(self) -> str:
         return f"{len(self.stacks)} 3D-EMISH stacks, and a table of {len(self.structures)}"
 
 
-def _structures(files: pd.Series) -> pd.DataFrame:
-    sheets = pd.read_excel(store.path("emish", _TABLE), sheet_name=None, header=1, index_col=0)
-    table = pd.concat(sheets.values())
+def _voxel_nm(title: str) -> VoxelSize:
+    """The size in a sheet's title, such as 7x7x50nm. The stacks' own is a placeholder."""
+    x, y, z = map(float, re.findall(r"(\d+)x(\d+)x(\d+)", title)[0])
+    return z, y, x
+
+
+def _structures(entries: pd.DataFrame, sheets: list[pd.DataFrame]) -> pd.DataFrame:
+    files = entries["file"]
+    table = pd.concat(sheet.iloc[1:].set_axis(sheet.iloc[0], axis=1) for sheet in sheets)
     numbers = [int(re.split(r"\D", PurePosixPath(file).name)[0]) for file in files]
-    rows = table.loc[numbers]
+    rows, is_tuning = table.loc[numbers], [str(n) in _TUNING.split() for n in numbers]
     structures = pd.DataFrame(
         {
             "batch": [PurePosixPath(file).parent.name for file in files],
             "structure": numbers,
             "domains": rows.filter(like="sub-domain").to_numpy(int).ravel(),
             "volume_nm3": rows.filter(like="Volume").to_numpy(float).ravel() * 1e9,
-            "tuning": [str(number) in _TUNING.split() for number in numbers],
+            "part": np.where(
+                is_tuning, "tuning", np.where(entries["default"], "checking", "unseen")
+            ),
         },
         index=pd.Index(files, name="stack"),
     )
@@ -67,12 +80,14 @@ def _structures(files: pd.Series) -> pd.DataFrame:
 def load() -> EmishData:
     """The 40 default stacks, or all 229 once they have been fetched."""
     entries = store.manifest("emish").query("file != @_TABLE")
-    structures = _structures(entries["file"])
+    sheets = list(pd.read_excel(store.path("emish", _TABLE), sheet_name=None, index_col=0).values())
+    sizes = {f"batch{n}": _voxel_nm(str(sheet.index.name)) for n, sheet in enumerate(sheets, 1)}
+    structures = _structures(entries, sheets)
     if not all(store.find_local("emish", file) for file in entries["file"]):
         entries = entries[entries["default"]]
     batches = structures["batch"][structures.index.isin(entries["file"])]
     stacks = [
-        Stack(file, batch, store.path("emish", file), VOXEL_NM[batch])
+        Stack(file, batch, store.path("emish", file), sizes[batch])
         for file, batch in batches.items()
     ]
     return EmishData(stacks, structures)
@@ -89,10 +104,13 @@ def simulate(*, stacks: int = 24, rng: Any = 0) -> EmishData:
     for number in range(1, stacks + 1):
         batch = "batch1" if number <= 2 * stacks / 3 else "batch2"
         volume, truth = simulate_emish(
-            domains=int(rng.integers(1, 5)), voxel_nm=VOXEL_NM[batch], rng=rng, **greys[batch]
+            domains=int(rng.integers(1, 5)),
+            voxel_nm=_SIMULATED_VOXEL_NM[batch],
+            rng=rng,
+            **greys[batch],
         )
         made.append(Stack(f"{batch}/simulated_{number}", batch, (volume,)))
         volume_nm3 = np.count_nonzero(truth.labels) * np.prod(truth.voxel_nm)
-        rows.append((made[-1].name, batch, number, truth.count, volume_nm3, False))
-    columns = ["stack", "batch", "structure", "domains", "volume_nm3", "tuning"]
+        rows.append((made[-1].name, batch, number, truth.count, volume_nm3, "unseen"))
+    columns = ["stack", "batch", "structure", "domains", "volume_nm3", "part"]
     return EmishData(made, pd.DataFrame(rows, columns=columns).set_index("stack"))

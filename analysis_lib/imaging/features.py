@@ -45,7 +45,7 @@ def _shape_features(mask: np.ndarray, count: int, voxel_nm: np.ndarray) -> list[
     """Features 1 to 8, then the centroid within the mask."""
     volume = count * math.prod(voxel_nm)
     centroid, covariance, radius = geometry.moments(mask, voxel_nm)
-    e3, e2, e1 = np.linalg.eigvalsh(covariance)
+    e3, e2, e1 = np.linalg.eigvalsh(covariance).clip(min=voxel_nm.min() ** 2 / 12)
     # No solid has less surface, or fits in a smaller sphere, than the ball of its volume.
     ball_radius = (3 * volume / (4 * math.pi)) ** (1 / 3)
     ball_surface = 4 * math.pi * ball_radius**2
@@ -85,7 +85,7 @@ def _measure(
     return rows
 
 
-def _boxes(labels: np.ndarray) -> dict[int, Box]:
+def bounding_boxes(labels: np.ndarray) -> dict[int, Box]:
     """Each domain's bounding box, by its number."""
     highest = int(labels.max())
     if highest > 10_000_000:  # sparse numbering, for which find_objects would make a vast list
@@ -129,7 +129,7 @@ def measure_domains(
     """
     require_same_space(volume, domains)
     labels, voxel_nm = domains.labels, np.array(domains.voxel_nm)
-    boxes = _boxes(labels)
+    boxes = bounding_boxes(labels)
     sources = [nearest(new, old) for new, old in zip(labels.shape, volume.shape, strict=True)]
 
     def piece(number: int) -> tuple[np.ndarray, np.ndarray]:
@@ -153,5 +153,7 @@ def measure_domains(
     values[:, -3:] += corners * voxel_nm
     table = pd.DataFrame(values, columns=columns)
     table.insert(0, "domain", np.array(numbers, dtype=np.int64))
-    table.attrs = provenance(segmentation=domains.parameters, grey_cuts=list(grey_cuts))
+    table.attrs["provenance"] = provenance(
+        segmentation=domains.parameters, grey_cuts=list(grey_cuts)
+    )
     return table

@@ -1,6 +1,7 @@
 """The shape of one domain in nm: its moments, surface area and smallest enclosing sphere."""
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
@@ -44,7 +45,7 @@ def _scan(mask: np.ndarray, sums: np.ndarray, ends: np.ndarray) -> int:
 
 
 @_kernel
-def _sphere_through(points: np.ndarray, count: int, centre: np.ndarray, basis: np.ndarray) -> bool:
+def _sphere_through(points: np.ndarray, count: Any, centre: np.ndarray, basis: np.ndarray) -> bool:
     """Centre the smallest sphere with ``count`` points on its surface. False if there is none."""
     for axis in range(3):
         centre[axis] = points[0, axis]
@@ -72,7 +73,7 @@ def _sphere_through(points: np.ndarray, count: int, centre: np.ndarray, basis: n
 
 
 @_kernel
-def _farthest(points: np.ndarray, count: int, centre: np.ndarray) -> tuple[int, float]:
+def _farthest(points: np.ndarray, count: Any, centre: np.ndarray) -> tuple[int, float]:
     index, most = 0, 0.0
     for i in range(count):
         squared = 0.0
@@ -171,8 +172,8 @@ def moments(mask: np.ndarray, voxel_nm: np.ndarray) -> tuple[np.ndarray, np.ndar
     found = _scan(mask, sums, ends)
     sums /= sums[3, 3]
     mean = sums[3, :3]
-    # Each voxel is a solid box, with a variance of 1/12 along each edge. Only the lower triangle
-    # is filled in.
-    covariance = (sums[:3, :3] - mean * mean[:, None] + np.eye(3) / 12) * voxel_nm
+    covariance = sums[:3, :3] - mean * mean[:, None]  # only its lower triangle is filled in
+    # A domain is at least one voxel thick, and a voxel has a variance of 1/12 along each edge.
+    covariance.flat[::4] = covariance.diagonal().clip(min=1 / 12)
     radius = enclosing_radius(ends[:found] * voxel_nm)
-    return (mean + 0.5) * voxel_nm, covariance * voxel_nm[:, None], radius
+    return (mean + 0.5) * voxel_nm, covariance * voxel_nm * voxel_nm[:, None], radius

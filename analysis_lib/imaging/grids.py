@@ -44,7 +44,7 @@ def _blocks(
 
 
 def _along(data: np.ndarray, axis: int, count: int, sigma: float, zero_outside: bool) -> np.ndarray:
-    result = np.empty((*data.shape[:axis], count, *data.shape[axis + 1 :]), np.float32)
+    result: np.ndarray = np.empty((*data.shape[:axis], count, *data.shape[axis + 1 :]), np.float32)
     blocks = _blocks(data.shape[axis], count, sigma, zero_outside)
     if axis == 2:
         old, new = data.reshape(-1, data.shape[2]), result.reshape(-1, count)

@@ -40,3 +40,12 @@ def entropy_threshold(values: np.ndarray) -> float:
     below, above, first = below[usable], above[usable], terms[:-1][usable]
     entropy = np.log(below) + first / below + np.log(above) + (terms[-1] - first) / above
     return float(edges[1:-1][usable][entropy.argmax()])
+
+
+def otsu_threshold(values: np.ndarray) -> float:
+    """Otsu's threshold, with the brightest values capped so that a hot spot cannot claim it."""
+    from skimage.filters import threshold_otsu
+
+    low, high = np.quantile(values, [0.0001, 0.9995])
+    # Where the signal is rarer than the cap, the cap would leave only background.
+    return float(threshold_otsu(values.clip(low, high if high > low else None)))

@@ -1,5 +1,6 @@
 """Reading TIFF, ImageJ and OME stacks, without guessing a voxel size or a channel."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,9 @@ from analysis_lib.files import PathLike
 from analysis_lib.imaging.volume import Volume, VoxelSize, checked_voxel_nm
 from analysis_lib.memory import require_memory
 
+# Damage is raised here as one error, so tifffile need not print its own account as well.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
 _MICRON_NAMES = ("um", "µm", "μm", "\\u00b5m", "micron", "microns", "micrometer", "micrometre")
 _NM_PER_UNIT = {
     **dict.fromkeys(("nm", "nanometer", "nanometre"), 1.0),
@@ -24,7 +28,7 @@ _NM_PER_UNIT = {
 
 
 def _length_nm(size: Any, unit: Any) -> float | None:
-    """A stored length, or ``None`` if it is absent or a placeholder of one micron or more."""
+    """A stored length, or ``None`` if it is absent, exactly 1 µm, or a size for printing."""
     scale = _NM_PER_UNIT.get(str(unit).strip().lower())
     if size is None or scale is None or not float(size) > 0:
         return None
@@ -50,20 +54,20 @@ def _stored_voxel_nm(tiff: tifffile.TiffFile) -> list[float | None]:
     return sizes
 
 
-def calibration(tiff: tifffile.TiffFile, name: str) -> VoxelSize:
+def _calibration(tiff: tifffile.TiffFile, name: str) -> VoxelSize:
     """The voxel size that a file states, or a :class:`ValueError` that asks for one."""
     sizes = _stored_voxel_nm(tiff)
     if unknown := [axis for axis, size in zip("zyx", sizes, strict=True) if size is None]:
         raise ValueError(
             f"{name} states no voxel size along {', '.join(unknown)} (exactly 1 µm or 1 pixel is "
-            "taken for a placeholder). Give voxel_nm=(z, y, x) in nm, or --voxel-nm Z Y X."
+            "taken for a placeholder). Give voxel_nm=(z, y, x) in nm, or --voxel-nm Z,Y,X."
         )
     return checked_voxel_nm([size for size in sizes if size])
 
 
 @contextmanager
 def _decoding(name: str) -> Iterator[None]:
-    """Turn any sign of damage into one error. tifffile only logs some, and fills in zeros."""
+    """Turn whatever a decoder raises into one error that names the file."""
     try:
         yield
     except (OSError, MemoryError):
@@ -85,9 +89,21 @@ def open_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
         yield tiff
 
 
+def _is_cut_short(tiff: tifffile.TiffFile) -> bool:
+    """Whether the last readable page points to another page, or to pixels past the end."""
+    last, handle = tiff.pages[len(tiff.pages) - 1], tiff.filehandle
+    handle.seek(tiff.pages.next_page_offset or 0)
+    order: Any = "little" if tiff.byteorder == "<" else "big"
+    following = int.from_bytes(handle.read(tiff.tiff.offsetsize), order)
+    ends = np.add(last.dataoffsets, last.databytecounts)
+    return following > 0 or ends.max() > handle.size
+
+
 def _image(tiff: tifffile.TiffFile, name: str) -> tuple[np.ndarray, str]:
     """The file's one image and its axes."""
     with _decoding(name):
+        if _is_cut_short(tiff):
+            raise EOFError("its end is missing")
         series = tiff.series
         first = series[0]
     # Slices that were appended one at a time are a series each.
@@ -153,7 +169,7 @@ def read_channels(
                     "Give one letter an axis, such as ZYX or ZCYX."
                 )
         stacks = [_one_channel(data, axes or stored_axes, c, path.name) for c in channels]
-        size = calibration(tiff, path.name) if voxel_nm is None else checked_voxel_nm(voxel_nm)
+        size = _calibration(tiff, path.name) if voxel_nm is None else checked_voxel_nm(voxel_nm)
     return [Volume(stack, size, path.name, path.resolve()) for stack in stacks]
 
 

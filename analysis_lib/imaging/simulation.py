@@ -16,7 +16,7 @@ def _ellipsoid(
     high = np.minimum(shape, (centre_nm + radii_nm) // voxel_nm + 1).astype(int)
     box = tuple(slice(*ends) for ends in zip(low, high, strict=True))
     z, y, x = (
-        np.float32((((index + 0.5) * size - centre) / radius) ** 2)
+        np.square(((index + 0.5) * size - centre) / radius, dtype=np.float32)
         for index, size, centre, radius in zip(
             np.ogrid[box], voxel_nm, centre_nm, radii_nm, strict=True
         )

@@ -1,4 +1,4 @@
-"""Two ways to split one structure into domains: density peaks, and the paper's k-means."""
+"""Splitting a mask into domains: by a watershed from its peaks, or by the paper's k-means."""
 
 import math
 from typing import Any
@@ -19,10 +19,10 @@ _MOST_CLUSTERED_PEAKS = 5_000
 def _flood(
     order: np.ndarray,
     heights: np.ndarray,
+    passes: np.ndarray,
     places: np.ndarray,
     steps: np.ndarray,
     ranks: np.ndarray,
-    lowest_peak: float,
     separation: float,
     owner: np.ndarray,
     stands: np.ndarray,
@@ -30,8 +30,9 @@ def _flood(
     """A watershed from the top down, which decides on the way which peaks stand alone.
 
     Voxels are known by their rank in height. ``order`` gives each one's index in the padded array
-    ``ranks``, where those outside the mask rank last. Each voxel's ``owner`` becomes a peak that
-    ``stands``, or else the top of a detached piece.
+    ``ranks``, where those outside the mask rank last. A peak ``stands`` if it was allowed to,
+    has no higher voxel within ``separation``, and meets a higher peak no higher than its entry in
+    ``passes``. Each voxel's ``owner`` becomes such a peak, or else the top of a detached piece.
     """
     summit = owner.copy()  # union-find: the highest voxel of each flooded piece
     for voxel in range(len(order)):
@@ -40,8 +41,7 @@ def _flood(
             highest = min(highest, ranks[order[voxel] + step])
         owner[voxel] = summit[voxel] = highest
         if highest == voxel:
-            stands[voxel] = heights[voxel] >= lowest_peak
-            other = voxel - 1
+            other = voxel - 1 if separation > 0 else -1
             while stands[voxel] and other >= 0:
                 squared = 0.0
                 for axis in range(3):
@@ -49,6 +49,7 @@ def _flood(
                 stands[voxel] = squared >= separation**2
                 other -= 1
             continue
+        stands[voxel] = False
         for step in steps:
             neighbour = ranks[order[voxel] + step]
             if neighbour >= voxel:
@@ -65,13 +66,44 @@ def _flood(
             # This voxel is the pass between two pieces, where the lower peak is judged.
             lower = max(own, met)
             summit[lower] = min(own, met)
-            if not stands[lower] or heights[voxel] > (1 - _LEAST_DIP) * heights[lower]:
+            if not stands[lower] or heights[voxel] > passes[lower]:
                 stands[lower] = False
                 owner[lower] = highest if lower == met else neighbour
                 highest = owner[lower]
     for voxel in range(len(order)):
         while owner[owner[voxel]] != owner[voxel]:
             owner[voxel] = owner[owner[voxel]]
+
+
+def _ranked(density: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A mask's voxels from high to low, their heights, and the padded array of their ranks."""
+    padded, heights = np.pad(mask, 1), density[mask].astype(np.float32)
+    by_height = np.argsort(-heights, kind="stable")
+    order = np.flatnonzero(padded)[by_height]
+    ranks = np.full(padded.shape, len(order), np.int32)
+    ranks.ravel()[order] = np.arange(len(order))
+    return order, heights[by_height], ranks
+
+
+def _steps(ranks: np.ndarray, connectivity: int) -> np.ndarray:
+    offsets = np.argwhere(ndimage.generate_binary_structure(3, connectivity)) - 1
+    return offsets @ np.array(ranks.strides) // ranks.itemsize
+
+
+def split_at_dips(
+    signal: np.ndarray, mask: np.ndarray, *, background: float, dip_share: float, noise: float
+) -> np.ndarray:
+    """The domain of each voxel of ``signal[mask]``, from 1, by a watershed of each piece.
+
+    A peak is a domain if the way to any higher one dips by ``dip_share`` of its height above the
+    background, and by more than ``noise``.
+    """
+    order, heights, ranks = _ranked(signal, mask)
+    passes = heights - np.maximum(dip_share * (heights - background), noise).astype(np.float32)
+    owner, stands = np.arange(len(order)), np.ones(len(order), bool)
+    nowhere = np.empty((0, 3))
+    _flood(order, heights, passes, nowhere, _steps(ranks, 1), ranks.ravel(), 0.0, owner, stands)
+    return stands.cumsum()[owner][ranks[1:-1, 1:-1, 1:-1][mask]]
 
 
 def split_at_peaks(
@@ -87,22 +119,16 @@ def split_at_peaks(
     A main peak reaches ``peak_share`` of the highest, and has no higher voxel within
     ``separation_nm``. Any other peak joins the domain across its highest pass.
     """
-    padded = np.pad(mask, 1)
-    heights = density[mask].astype(float)
-    by_height = np.argsort(-heights, kind="stable")
-    order, heights = np.flatnonzero(padded)[by_height], heights[by_height]
-    places = np.column_stack(np.unravel_index(order, padded.shape)) * voxel_nm
-    steps = (np.argwhere(np.ones((3, 3, 3))) - 1) @ np.array(padded.strides)
-    ranks = np.full(padded.size, len(order), np.int32)
-    ranks[order] = np.arange(len(order))
-    owner, stands = np.arange(len(order)), np.zeros(len(order), bool)
-    lowest = peak_share * heights[0]
-    _flood(order, heights, places, steps, ranks, lowest, float(separation_nm), owner, stands)
+    order, heights, ranks = _ranked(density, mask)
+    places = np.column_stack(np.unravel_index(order, ranks.shape)) * voxel_nm
+    owner, stands = np.arange(len(order)), heights >= peak_share * heights[0]
+    passes, steps, reach = (1 - _LEAST_DIP) * heights, _steps(ranks, 3), float(separation_nm)
+    _flood(order, heights, passes, places, steps, ranks.ravel(), reach, owner, stands)
 
     tops, peaks = np.flatnonzero(owner == np.arange(len(order))), np.flatnonzero(stands)
     numbers = np.zeros(len(order), np.int32)
     numbers[tops] = 1 + np.linalg.norm(places[tops, None] - places[peaks], axis=2).argmin(axis=1)
-    labels = np.zeros(padded.shape, np.int32)
+    labels = np.zeros(ranks.shape, np.int32)
     labels.ravel()[order] = numbers[owner]
     return labels[1:-1, 1:-1, 1:-1]
 

@@ -30,6 +30,11 @@ class Stack:
     channels: tuple[int | None, ...] = (None,)
     axes: str | None = None
 
+    @property
+    def channel_count(self) -> int:
+        """How many volumes :meth:`read` returns."""
+        return len(self.source if isinstance(self.source, tuple) else self.channels)
+
     def read(self) -> list[Volume]:
         """A volume for each channel."""
         if isinstance(self.source, tuple):

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from analysis_lib.imaging.grids import resample_nearest
 
 VoxelSize = tuple[float, float, float]
 
@@ -140,6 +142,12 @@ class Domains:
     def extent_nm(self) -> np.ndarray:
         """The size of the whole label image along z, y and x."""
         return np.multiply(self.labels.shape, self.voxel_nm)
+
+    def on_grid_of(self, volume: Volume) -> "Domains":
+        """The same domains on a stack's own voxels, to lay over it."""
+        require_same_space(volume, self)
+        labels = resample_nearest(self.labels, volume.shape)
+        return replace(self, labels=labels, voxel_nm=volume.voxel_nm)
 
     def __repr__(self) -> str:
         return (

@@ -1,0 +1,32 @@
+"""One real DNA-stained nucleus, on which to show the 3D-SIM method."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from analysis_lib.datasets import store
+from analysis_lib.imaging.reading import read_volume
+from analysis_lib.imaging.simulation import simulate_sim
+from analysis_lib.imaging.volume import Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Nucleus:
+    """The two channels that ``segment_sim`` takes."""
+
+    marker: Volume
+    dapi: Volume
+
+
+def load() -> Nucleus:
+    """The confocal DNA channel, as both marker and DAPI, so that domains are dense chromatin.
+
+    The file's other channel is a widefield view of the same stain, too blurred in z to outline the
+    nucleus.
+    """
+    dna = read_volume(store.path("confocal-nucleus", "xyzc_16bit__dna_conf_wf.tif"), channel=0)
+    return Nucleus(dna, dna)
+
+
+def simulate(*, rng: Any = 0) -> Nucleus:
+    """A simulated 3D-SIM nucleus."""
+    return Nucleus(*simulate_sim(rng=rng)[:2])

@@ -1,0 +1,70 @@
+"""Stacks to features, on simulated stacks saved as the real ones are."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import tifffile
+
+from analysis_lib import imaging
+from analysis_lib.imaging.grids import smooth
+
+BATCH_1, BATCH_2 = (50, 7, 7), (30, 5, 5)
+TYPICAL_NM, LARGE_NM = (1200, 1400, 1400), (1500, 2500, 2500)
+
+
+def _saved(path, voxel_nm=BATCH_1, extent_nm=TYPICAL_NM, rng=0):
+    volume, _ = imaging.simulate_emish(domains=3, voxel_nm=voxel_nm, extent_nm=extent_nm, rng=rng)
+    tifffile.imwrite(path, volume.data, compression="lzw", rowsperstrip=1)
+    return path
+
+
+def emish_stack(voxel_nm, extent_nm, scratch, **options):
+    path = _saved(scratch / "stack.tif", voxel_nm, extent_nm)
+
+    def call():
+        volume = imaging.read_volume(path, voxel_nm=voxel_nm)
+        return imaging.measure_domains(volume, imaging.segment_emish(volume, **options))
+
+    return call
+
+
+def emish_folder(count, scratch):
+    stacks = [_saved(scratch / f"{number}.tif", rng=number) for number in range(count)]
+    found = imaging.find_stacks(stacks, voxel_nm=BATCH_1)
+    return partial(imaging.measure_stacks, found, labels_folder=scratch / "labels")
+
+
+def sim_nucleus(shape, domains, scratch):
+    marker, dapi, _ = imaging.simulate_sim(shape=shape, domains=domains)
+    return lambda: imaging.measure_domains(marker, imaging.segment_sim(marker, dapi))
+
+
+def sim_dense(shape, scratch):
+    """A marker that fills a large part of the nucleus, with domains that touch."""
+    dapi = imaging.simulate_sim(shape=shape, domains=0)[1]
+    texture = smooth(np.random.default_rng(0).standard_normal(shape, np.float32), (1, 3, 3))
+    marker = imaging.Volume(texture.clip(min=0), dapi.voxel_nm)
+    return lambda: imaging.measure_domains(marker, imaging.segment_sim(marker, dapi))
+
+
+def label_file(shape, domains, scratch):
+    labels = imaging.simulate_sim(shape=shape, domains=domains)[2]
+    return lambda: imaging.read_labels(imaging.write_labels(labels, scratch / "labels.tif"))
+
+
+CASES: dict[str, Callable[[Path], Callable[[], object]]] = {
+    "EMISH stack to features, 24x200x200": partial(emish_stack, BATCH_1, TYPICAL_NM),
+    "EMISH stack to features, 50x500x500": partial(emish_stack, BATCH_2, LARGE_NM),
+    "EMISH stack to features by k-means, 24x200x200": partial(
+        emish_stack, BATCH_1, TYPICAL_NM, splitter="kmeans"
+    ),
+    "EMISH folder to features and labels, 20 stacks": partial(emish_folder, 20),
+    "SIM nucleus to features, 24x192x192, 150 domains": partial(sim_nucleus, (24, 192, 192), 150),
+    "SIM nucleus to features, 60x1024x1024, 3,000 domains": partial(
+        sim_nucleus, (60, 1024, 1024), 3000
+    ),
+    "SIM dense marker to features, 60x1024x1024": partial(sim_dense, (60, 1024, 1024)),
+    "Write and read labels, 60x1024x1024": partial(label_file, (60, 1024, 1024), 3000),
+}
