@@ -5,6 +5,8 @@ import sys
 import typer
 
 from analysis_lib.commands.book import build, fetch, init
+from analysis_lib.commands.domains import domains
+from analysis_lib.commands.impute import impute
 
 app = typer.Typer(
     help="Build the chromatin imaging book, or run its analyses on your own data.",
@@ -13,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, build, fetch):
+for command in (init, build, fetch, impute, domains):
     app.command()(command)
 
 

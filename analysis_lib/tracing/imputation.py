@@ -21,8 +21,10 @@ def _positions(traces: Traces, method: str, rng: Seed, executor: Executor | None
     if method == "snapfish":
         return snapfish_positions(traces, rng=rng, executor=executor)
     if method.startswith("polymer"):
-        from analysis_lib.tracing.polymer import fit_polymer
+        from analysis_lib.tracing.polymer import can_fit_polymer, fit_polymer
 
+        if not can_fit_polymer(traces):
+            return traces.xyz_nm
         model = fit_polymer(traces, executor=executor)
         if method == "polymer_mean":
             return model.mean(traces, executor=executor).xyz_nm
@@ -114,11 +116,15 @@ def impute(
     if left.any():
         positions_seen = np.where(observed, traces.loci["start"].to_numpy(float), np.nan)
         one_position = np.fmax.reduce(positions_seen, 1) == np.fmin.reduce(positions_seen, 1)
+        by_donors = method == "snapfish"
+        no_answer = (
+            "no eligible neighbour has the locus" if by_donors else "no distance to learn from"
+        )
         reasons = declined | {
             "trace has fewer than two spots": spots < 2,
             "trace's spots share one genomic position": one_position[:, None],
             "locus never detected": ~observed.any(axis=0),
-            "no eligible neighbour has the locus": left,
+            no_answer: left,
         }
         for reason, mask in reasons.items():
             if count := int((left & mask).sum()):

@@ -1,10 +1,13 @@
 """Box-Cox and z-score normalisation of distances by genomic separation (Yu et al. 2024, Eq. 2)."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numba
 import numpy as np
 
+from analysis_lib import parallel
 from analysis_lib.tracing.traces import Traces
 
 #: Separations with fewer measured distances than this are pooled with the next ones.
@@ -139,14 +142,26 @@ def pair_counts(traces: Traces) -> np.ndarray:
     return seen.T @ seen
 
 
-def fit_normalisation(traces: Traces) -> Normalisation:
+def _fit_task(
+    by_locus: np.ndarray, first: np.ndarray, second: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
+    fitted = np.empty((len(edges) - 1, 5), np.float32)
+    _fit_groups(by_locus, first, second, edges, fitted)
+    return fitted
+
+
+def fit_normalisation(traces: Traces, *, executor: Executor | None = None) -> Normalisation:
     """Fit a Box-Cox power, mean and SD to the measured distances at each genomic separation."""
     first, second = np.triu_indices(traces.n_loci, 1)
     separation = separation_groups(traces.start_bp)
     group = _pool_small_groups(separation, pair_counts(traces)[first, second])
     order = np.argsort(group, kind="stable")
     edges = np.concatenate([[0], np.cumsum(np.bincount(group))])
-    fitted = np.empty((len(edges) - 1, 5), np.float32)
     by_locus = np.ascontiguousarray(traces.measured().xyz_nm.transpose(1, 2, 0))
-    _fit_groups(by_locus, first[order], second[order], edges, fitted)
+    # With few loci, sending the positions to workers would take longer than the fit.
+    parts = min(parallel.worker_count(executor), 1 + traces.n_loci // 200)
+    cuts = np.searchsorted(edges, np.linspace(0, edges[-1], parts + 1))
+    tasks = [(by_locus, first[order], second[order], edges[a : b + 1]) for a, b in pairwise(cuts)]
+    workers = executor if parts > 1 else parallel.SERIAL
+    fitted = np.concatenate(parallel.run_tasks(_fit_task, tasks, executor=workers))
     return Normalisation(group, *(column[group] for column in fitted.T))

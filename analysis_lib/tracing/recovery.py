@@ -114,11 +114,11 @@ def _aligned_zeros(rows: int, width: int) -> np.ndarray:
 
 
 @_kernel
-def _dot(vectors: np.ndarray, a: int, b: int) -> np.float32:
+def _dot(vectors: np.ndarray, a: int, b: int) -> float:
     total = f32(0)
     for k in range(vectors.shape[1]):
         total += vectors[a, k] * vectors[b, k]
-    return total
+    return float(total)
 
 
 @_kernel
@@ -142,7 +142,7 @@ def _minimise(x: np.ndarray, spots: np.ndarray, terms: np.ndarray, reach: float)
         steep = False
         for k in range(v.shape[1]):
             v[direction, k] = -v[gradient, k]
-            steep |= abs(v[gradient, k]) > f32(GRADIENT_TOLERANCE)
+            steep |= bool(abs(v[gradient, k]) > f32(GRADIENT_TOLERANCE))
         if not steep:
             break
         oldest = max(0, stored - MEMORY)

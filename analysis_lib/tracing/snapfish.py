@@ -38,10 +38,10 @@ def check_size(n_traces: int, n_loci: int, *, workers: int = 1) -> None:
 
 
 def _task_slices(count: int, seconds: float, executor: Executor, multiple: int = 1) -> list[slice]:
-    """A few tasks a worker, to even out their load, but none much under 20 ms of work."""
+    """Cut up about ``seconds`` of work. Each task carries large arrays, so tasks are few."""
     workers = parallel.worker_count(executor)
-    parts = min(4 * workers, 1 + int(seconds / 0.02))
-    return parallel.split(count, parts - parts % workers or parts, multiple=multiple)
+    parts = min(workers, 1 + int(seconds / 0.01)) * min(8, 1 + int(seconds / workers / 3))
+    return parallel.split(count, parts, multiple=multiple)
 
 
 def _targets_in_blocks(xyz_nm: np.ndarray, donors: Donors) -> Iterator[tuple[slice, np.ndarray]]:
@@ -53,7 +53,7 @@ def _targets_in_blocks(xyz_nm: np.ndarray, donors: Donors) -> Iterator[tuple[sli
 def _donors_alone(xyz_nm: np.ndarray, donors: Donors) -> tuple[np.ndarray, Donors]:
     """Only the traces that these lists name, renumbered, so that a task carries no more."""
     named = np.bincount(donors.traces, minlength=len(xyz_nm)) > 0
-    if named.mean() > 0.5:
+    if named.mean() > 0.9:
         return xyz_nm, donors
     renumbered = (np.cumsum(named, dtype=np.int32) - 1)[donors.traces]
     return xyz_nm[named], Donors(renumbered, donors.edges)
@@ -139,14 +139,14 @@ def snapfish_positions(
     if not (traces.observed.sum(axis=1) > 1).any():
         return measured.xyz_nm
     with parallel.pool(executor) as workers:
-        normalisation = fit_normalisation(measured)
+        normalisation = fit_normalisation(measured, executor=workers)
         donors = choose_donors(measured, normalisation, executor=workers)
         # A linear start can be flat, or put two spots together. No gradient leads out of either.
         nudge = np.random.default_rng(rng).normal(size=(traces.n_loci, 3))
         nudge *= 1e-3 * normalisation.scale_nm.min()
         common = start_bp, nudge, recovery.loss_constants(normalisation)
         xyz = _centred(measured)
-        parts = _task_slices(len(xyz), 1e-7 * len(xyz) * pair_count(traces.n_loci), workers)
+        parts = _task_slices(len(xyz), 7e-8 * len(xyz) * pair_count(traces.n_loci), workers)
         tasks = (
             (measured.xyz_nm[part], *common, *_donors_alone(xyz, donors.part(part)))
             for part in parts

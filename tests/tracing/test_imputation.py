@@ -77,9 +77,10 @@ def test_no_traces_is_no_work(traces, method):
     assert tracing.impute(traces.select([]), method).xyz_nm.shape == (0, 24, 3)
 
 
+@pytest.mark.parametrize(("n_traces", "loci"), [(1500, 45), (30, 420)])
 @pytest.mark.parametrize("method", ["snapfish", "polymer"])
-def test_the_result_does_not_depend_on_the_workers(method):
-    traces = tracing.simulate_traces(1500, np.arange(45) * 25_000, detection=0.6)
+def test_the_result_does_not_depend_on_the_workers(method, n_traces, loci):
+    traces = tracing.simulate_traces(n_traces, np.arange(loci) * 25_000, detection=0.6)
     serial = tracing.impute(traces, method, executor=parallel.SERIAL)
     with ThreadPoolExecutor(3) as threads:
         assert tracing.impute(traces, method, executor=threads).xyz_nm.tobytes() == (
