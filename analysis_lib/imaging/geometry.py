@@ -157,8 +157,9 @@ def surface_area(mask: np.ndarray, voxel_nm: np.ndarray) -> float:
     """
     padded = np.zeros([count + 4 for count in mask.shape], bool)
     padded[2:-2, 2:-2, 2:-2] = mask
-    # The narrowest blur that hides the steps between voxels on spheres and ellipsoids.
-    sigma = max(0.9 * voxel_nm.max(), 1.3 * voxel_nm.min()) / voxel_nm
+    # The blur must hide the steps between voxels, yet stay narrower than the domain.
+    width_nm = 0.2 * (np.count_nonzero(mask) * voxel_nm.prod()) ** (1 / 3)
+    sigma = max(min(0.9 * voxel_nm.max(), width_nm), 1.3 * voxel_nm.min()) / voxel_nm
     fine, coarse = (
         _tilted_faces(padded, smooth(padded, width * sigma, zero_outside=True), voxel_nm)
         for width in (1, 2)

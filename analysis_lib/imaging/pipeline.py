@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _SEGMENTERS: dict[str, Callable[..., Domains]] = {"emish": segment_emish, "sim": segment_sim}
 _SUMMARY = ["stack", "batch", "voxel_nm", "domains", "volume_nm3", "cut_grey", "note", "error"]
+_SUMMARY_TYPES = {"domains": "Int64", "note": "string", "error": "string"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,7 +121,7 @@ def _measure(
         greys = match_grey(volume, domains) if settings["grey"] == "matched" else volume
         cuts = settings["grey_cuts"]
         table = measure_domains(greys, domains, grey_cuts=cuts, executor=parallel.SERIAL)
-        view = preview(volume, domains)
+        view = preview(volume, domains, most_pixels=600 if settings["method"] == "sim" else 200)
         if labels_file:
             on_stack = settings["label_grid"] == "stack"
             write_labels(domains.on_grid_of(volume) if on_stack else domains, labels_file)
@@ -236,7 +237,7 @@ def measure_stacks(
         raise ValueError(lead + (why if PurePosixPath(name).name in why else f"{name}: {why}"))
     return Measurements(
         table=pd.concat(tables, ignore_index=True),
-        stacks=pd.DataFrame(rows, columns=_SUMMARY).astype({"domains": "Int64"}),
+        stacks=pd.DataFrame(rows, columns=_SUMMARY).astype(_SUMMARY_TYPES),
         previews={stack.name: view for stack, view in zip(found, views, strict=True) if view},
         parameters=parameters | options,
         inputs=inputs,

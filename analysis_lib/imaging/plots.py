@@ -51,7 +51,13 @@ def _draw(view: Preview, ax: Axes, *, outline: bool = True) -> None:
         # A coarse image is enlarged, so that its outlines stay thin.
         zoom = max(1, 500 // max(view.labels.shape))
         labels = view.labels.repeat(zoom, axis=0).repeat(zoom, axis=1)
-        rims = labels * (ndimage.minimum_filter(labels, 5) != ndimage.maximum_filter(labels, 5))
+        # Lines are about a point wide, whatever the size of the axes.
+        points = 72 * ax.bbox.width / ax.figure.dpi
+        size = 2 * max(1, round(labels.shape[1] / points)) + 1
+        lowest, highest = (
+            f(labels, size) for f in (ndimage.minimum_filter, ndimage.maximum_filter)
+        )
+        rims = labels * (lowest != highest)
         ax.imshow(_colours(rims), **place)
     _scale_bar(width, height, ax)
     ax.set(xlim=(0, width), ylim=(height, 0))
@@ -116,10 +122,11 @@ def show_3d(domains: Domains, *, most_voxels: int = 70, ax: Any = None) -> Any:
     ax.set(xlim=(0, sides[0]), ylim=(0, sides[1]), zlim=(0, sides[2]))
     for name, axis in zip("xyz", (ax.xaxis, ax.yaxis, ax.zaxis), strict=True):
         axis.set_label_text(f"{name} ({unit})", size=7)
-        axis.labelpad = -8
-        axis.set_major_locator(plt.MaxNLocator(2))
+        axis.labelpad = -6
+        axis.set_major_locator(plt.MaxNLocator(3, steps=[1, 2, 5], prune="lower"))
     ax.tick_params(labelsize=6, pad=-3)
-    ax.set_box_aspect(sides, zoom=0.85)
+    ax.set_box_aspect(sides, zoom=0.9)
+    ax.view_init(elev=25, azim=-65 if sides[0] >= sides[1] else -25)  # the long side faces us
     return ax
 
 
@@ -129,22 +136,17 @@ def contact_sheet(previews: Mapping[str, Preview], *, columns: int = 3) -> Figur
     ``previews`` is that of :func:`measure_stacks`, or a part of it. About 20 fit a page.
     """
     columns = max(1, min(columns, len(previews)))
-    rows, tile = max(1, math.ceil(len(previews) / columns)), 7.5 / columns
-    fig = plt.figure(figsize=(7.5, rows * (tile / 2 + 0.3)), layout="none")
-    title_share = 0.3 / (tile / 2 + 0.3)
+    rows = max(1, math.ceil(len(previews) / columns))
+    fig = plt.figure(figsize=(7.5, rows * (3.75 / columns + 0.25)))
+    fig.set_layout_engine("constrained", wspace=0, hspace=0)
+    grid = fig.add_gridspec(rows, 2 * columns)
     for index, (name, view) in enumerate(previews.items()):
-        row, column = divmod(index, columns)
-        bottom, height = 1 - (row + 1) / rows, (1 - title_share) / rows
-        left, right = (
-            fig.add_axes(((column + start) / columns, bottom, 0.47 / columns, height))
-            for start in (0.02, 0.5)
-        )
+        left, right = (fig.add_subplot(grid[2 * index + side]) for side in (0, 1))
         _draw(view, left)
         right.imshow(_colours(view.from_above), extent=left.images[0].get_extent())
         right.set(xticks=[], yticks=[], facecolor=style.DARK)
         right.spines[:].set_visible(False)
         most = 120 // columns
         title = textwrap.fill(name if len(name) <= 2 * most else f"…{name[1 - 2 * most :]}", most)
-        place = ((column + 0.5) / columns, bottom + height + 0.02 / rows)
-        fig.text(*place, title, ha="center", va="bottom", size=7, parse_math=False)
+        left.set_title(title, x=1.03, size=7, pad=3, parse_math=False)
     return fig

@@ -128,7 +128,7 @@ def test_matching_removes_a_difference_of_grey_scale_between_batches():
 def test_plots_are_to_scale_and_show_names_as_typed(measured):
     sheet = imaging.plots.contact_sheet(measured.previews)
     sheet.canvas.draw()
-    assert [text.get_text() for text in sheet.texts] == GOOD
+    assert [ax.get_title() for ax in sheet.axes[::2]] == GOOD
     volume, truth = imaging.simulate_emish(domains=1)
     assert imaging.plots.show_slice(volume, truth).get_xlim() == (0, 1400)
     width_nm = np.count_nonzero(truth.labels.any(axis=(0, 1))) * 7
