@@ -13,7 +13,7 @@ import pandas as pd
 from analysis_lib import parallel
 from analysis_lib.memory import require_memory
 from analysis_lib.tracing.polymer_kernels import LEVELS
-from analysis_lib.tracing.polymer_learning import fit_bytes, learn
+from analysis_lib.tracing.polymer_learning import fit_bytes, learn, shows_distance
 from analysis_lib.tracing.polymer_posterior import (
     GROUP,
     Parameters,
@@ -100,7 +100,7 @@ class PolymerModel:
         return SpotUncertainty(
             mean_nm=np.where(seen, traces.xyz_nm, moments[..., :3]),
             sd_nm=np.where(seen, 0, moments[..., 3:6]),
-            noise_share=moments[..., 6],
+            noise_share=np.where(traces.observed, np.nan, moments[..., 6]),
             level_prior=self.parameters.unseen_levels,
             axes=int(self.parameters.live.sum()),
         )
@@ -134,6 +134,7 @@ class PolymerModel:
     def _check(self, traces: Traces) -> None:
         _require_traces(traces)
         ours, theirs = self.loci["start"].to_numpy(np.int64), traces.start_bp
+        flat = self.parameters.unit_nm == 0
         # "region" stands for an unnamed chromosome.
         chroms = {str(loci["chrom"].iloc[0]) for loci in (self.loci, traces.loci) if len(loci)}
         if len(ours) != len(theirs):
@@ -143,7 +144,7 @@ class PolymerModel:
         elif (ours != theirs).any():
             first = int(np.argmax(ours != theirs))
             problem = f"its locus {first + 1} starts at {theirs[first]:,}, not {ours[first]:,}"
-        elif _varying_axes(traces, np.flatnonzero(self.parameters.unit_nm == 0)):
+        elif flat.any() and shows_distance(traces.xyz_nm, traces.observed)[:, flat].any():
             problem = "its traces vary along an axis on which the fitted traces were flat"
         else:
             return require_memory(
@@ -194,18 +195,9 @@ class PolymerModel:
         return f"<p><b>{title}</b><br>{'<br>'.join(lines)}</p>"
 
 
-def _varying_axes(traces: Traces, axes: Any = range(3)) -> bool:
-    """Whether some trace has two measured spots that differ on one of these axes."""
-    for axis in axes:
-        values = np.where(traces.observed, traces.xyz_nm[..., axis], np.nan)
-        if values.size and (np.fmax.reduce(values, 1) > np.fmin.reduce(values, 1)).any():
-            return True
-    return False
-
-
 def can_fit_polymer(traces: Traces) -> bool:
     """Whether the traces show any distance, without which :func:`fit_polymer` has no scale."""
-    return _varying_axes(traces)
+    return traces.n_loci > 1 and bool(shows_distance(traces.xyz_nm, traces.observed).any())
 
 
 def fit_polymer(traces: Traces, *, executor: Executor | None = None) -> PolymerModel:

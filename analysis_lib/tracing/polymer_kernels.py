@@ -95,6 +95,84 @@ def _step_scales(
 
 
 @_kernel
+def _weigh_spots(
+    precisions: tuple[np.ndarray, np.ndarray],
+    force: np.ndarray,
+    errors: np.ndarray,
+    usual: np.ndarray,
+    live: np.ndarray,
+    level_prior: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Compare each spot with what the rest of its trace predicts.
+
+    Returns the chances of its noise levels, and for each group: the single level that pulls on the
+    chain as hard as their mixture does, the doubt (variance) that this leaves out, and the found
+    and the expected scatter of the noise.
+    """
+    n, axes = force.shape[1], (live[0] + live[1], live[2])
+    chances, summary = np.empty((n, len(LEVELS))), np.empty((4, 2, n))
+    inverse, miss = np.empty((2, len(LEVELS))), np.empty(2)
+    for i in range(n):
+        chance = chances[i]
+        miss[0], miss[1] = force[0, i] ** 2 + force[1, i] ** 2, force[2, i] ** 2
+        for g in range(2):
+            variance = 1 / precisions[g][i, i]
+            miss[g] *= variance**2
+            for k in range(len(LEVELS)):
+                inverse[g, k] = 1 / (max(variance - errors[g, i], 0.0) + usual[g, i] * LEVELS[k])
+        total = 0.0
+        for k in range(len(LEVELS)):
+            # Relative to the widest level, so that a wild spot cannot underflow them all.
+            cost = miss[0] * (inverse[0, k] - inverse[0, -1])
+            cost += miss[1] * (inverse[1, k] - inverse[1, -1])
+            volume = 1.0
+            for axis in range(3):
+                volume *= inverse[axis // 2, k] if live[axis] else 1.0
+            chance[k] = level_prior[k] * np.sqrt(volume) * np.exp(-cost / 2)
+            total += chance[k]
+        for k in range(len(LEVELS)):
+            chance[k] /= total
+        for g in range(2):
+            mean = square = expected = found = 0.0
+            for k in range(len(LEVELS)):
+                weight = chance[k] * inverse[g, k]
+                mean += weight
+                square += weight * inverse[g, k]
+                expected += weight * LEVELS[k]
+                found += weight * LEVELS[k] * inverse[g, k]
+            summary[0, g, i] = expected / mean
+            summary[1, g, i] = miss[g] * max(square / mean**2 - 1, 0.0)
+            summary[2, g, i] = found * usual[g, i] * miss[g]
+            summary[3, g, i] = expected * usual[g, i] * axes[g]
+    return chances, summary
+
+
+@_kernel
+def _add_chain_score(
+    sums: np.ndarray,
+    precision: np.ndarray,
+    values: np.ndarray,
+    force: np.ndarray,
+    errors: np.ndarray,
+    doubt: np.ndarray,
+    axes: float,
+) -> None:
+    """Add one group's slope for log ``a``, and its information about both scales."""
+    n = len(errors)
+    for i in range(n):
+        # The noise's share of this spot's precision; the chain has the rest.
+        once, twice = precision[i, i] * errors[i], 0.0
+        for j in range(n):
+            twice += precision[i, j] ** 2 * errors[j]
+        for axis in range(len(force)):
+            sums[0] += force[axis, i] * (values[axis, i] - force[axis, i] * errors[i]) / 2
+        sums[0] += (doubt[i] * (precision[i, i] - twice) - axes * (1 - 1 / n - once)) / 2
+        sums[2] += axes * (1 - 1 / n - 2 * once + twice * errors[i]) / 2
+        sums[3] += axes * (once - twice * errors[i]) / 2
+        sums[4] += axes * twice * errors[i] / 2
+
+
+@_kernel
 def assess(
     x: np.ndarray,
     seen: np.ndarray,
@@ -111,43 +189,40 @@ def assess(
 ) -> tuple[np.ndarray, ...]:
     """Improve ``scales`` and the spots' effective ``levels`` in place, by one pass.
 
-    Each spot is compared with what the rest of its trace predicts. That gives the chance of each
-    noise level, and the single level that pulls on the chain as hard as their mixture does.
-
     Returns
     -------
     tuple
-        The covariance of each trace's scales, and the chances of each spot's level. With ``learn``
-        also sums over the traces, whose differences are the likelihood's slopes: the seen and the
+        The covariance of each trace's scales, the chances of each spot's level, and its doubt. With
+        ``learn`` also sums over the traces, which give the likelihood's slopes: the found and the
         expected scatter for ``chain``, the same for ``noise``, and the pull on each locus's mean.
     """
     count, loci = seen.shape
     spread, chances = np.empty((count, 2, 2)), np.zeros((count, loci, len(LEVELS)))
-    wide = loci if learn else 0
+    doubts, wide = np.zeros((count, 2, loci)), loci if learn else 0
     chain_sums, noise_sums = np.zeros((2, 2, wide, wide)), np.zeros((2, 2, loci))
-    pull = np.zeros((loci, 3))
-    axes = (live[0] + live[1], live[2])
-    doubts, inverse = np.zeros((count, 2, loci)), np.empty((2, len(LEVELS)))
+    pull, axes = np.zeros((loci, 3)), (live[0] + live[1], live[2])
     for t in range(count):
-        measured, doubt = np.flatnonzero(seen[t]), doubts[t]
+        measured = np.flatnonzero(seen[t])
         size, blur, sums = np.exp(scales[t, 0]), np.exp(scales[t, 1]), np.zeros(5)
         pieces = -(-len(measured) // PIECE_SPOTS)
+        if len(measured) == 1:
+            pieces = 0
+            for k in range(len(LEVELS)):
+                chances[t, measured[0], k] = level_prior[k]
         # Runs of neighbours say nothing of long distances, so learning adds interleaved pieces.
         for piece in range(2 * pieces if learn and pieces > 1 else pieces):
-            if piece < pieces:
-                first, last = len(measured) * piece // pieces, len(measured) * (piece + 1) // pieces
-                spots = measured[first:last].copy()
-            else:
-                spots = measured[piece - pieces :: pieces].copy()
+            first, last = len(measured) * piece // pieces, len(measured) * (piece + 1) // pieces
+            run = piece < pieces
+            spots = (
+                measured[first:last].copy() if run else measured[piece - pieces :: pieces].copy()
+            )
             n = len(spots)
-            if n < 2:
-                for k in range(len(LEVELS)):
-                    chances[t, spots[0], k] = level_prior[k]
-                continue
-            errors, values, force = np.empty((2, n)), np.empty((3, n)), np.empty((3, n))
+            usual, errors = np.empty((2, n)), np.empty((2, n))
+            values, force = np.empty((3, n)), np.empty((3, n))
             for i in range(n):
                 for g in range(2):
-                    errors[g, i] = blur * noise[g, spots[i]] * levels[t, g, spots[i]]
+                    usual[g, i] = blur * noise[g, spots[i]]
+                    errors[g, i] = usual[g, i] * levels[t, g, spots[i]]
                 for axis in range(3):
                     values[axis, i] = x[t, spots[i], axis]
             precisions = (
@@ -155,68 +230,28 @@ def assess(
                 _precision(chain[1], size, errors[1], spots),
             )
             for axis in range(3):
-                precision = precisions[axis // 2]
                 for i in range(n):
-                    total = 0.0
-                    for j in range(n):
-                        total += precision[i, j] * values[axis, j]
-                    force[axis, i] = total
-
-            for i in range(n if piece < pieces else 0):
-                locus, chance = spots[i], chances[t, spots[i]]
-                own = (precisions[0][i, i], precisions[1][i, i])
-                squared = (force[0, i] ** 2 + force[1, i] ** 2, force[2, i] ** 2)
-                miss = (squared[0] / own[0] ** 2, squared[1] / own[1] ** 2)
-                rest = (max(1 / own[0] - errors[0, i], 0.0), max(1 / own[1] - errors[1, i], 0.0))
-                usual = (blur * noise[0, locus], blur * noise[1, locus])
-                for k in range(len(LEVELS)):
-                    for g in range(2):
-                        inverse[g, k] = 1 / (rest[g] + usual[g] * LEVELS[k])
-                    chance[k] = miss[0] * inverse[0, k] + miss[1] * inverse[1, k]
-                least, total = chance[-1], 0.0
-                for k in range(len(LEVELS)):
-                    volume = inverse[1, k] if live[2] else 1.0
-                    for axis in range(2):
-                        volume *= inverse[0, k] if live[axis] else 1.0
-                    chance[k] = level_prior[k] * np.sqrt(volume) * np.exp((least - chance[k]) / 2)
-                    total += chance[k]
-                for k in range(len(LEVELS)):
-                    chance[k] /= total
-                for g in range(2):
-                    mean = square = expected = found = 0.0
+                    force[axis, i] = _dot(precisions[axis // 2][i], values[axis])
+                    pull[spots[i], axis] += size * force[axis, i]
+            if run:
+                chance, summary = _weigh_spots(precisions, force, errors, usual, live, level_prior)
+                for i, locus in enumerate(spots):
                     for k in range(len(LEVELS)):
-                        weight = chance[k] * inverse[g, k]
-                        mean += weight
-                        square += weight * inverse[g, k]
-                        expected += weight * LEVELS[k]
-                        found += weight * LEVELS[k] * inverse[g, k]
-                    levels[t, g, locus] = expected / mean
-                    doubt[g, locus] = miss[g] * max(square / mean**2 - 1, 0.0)
-                    found, expected = found * usual[g] * miss[g], expected * usual[g] * axes[g]
-                    noise_sums[0, g, locus] += found
-                    noise_sums[1, g, locus] += expected
-
-                    # The shares of this spot's precision that belong to the noise and the chain.
-                    error, twice = errors[g], 0.0
-                    for j in range(n):
-                        twice += precisions[g][i, j] ** 2 * error[j]
-                    once = own[g] * error[i]
-                    sums[0] += doubt[g, locus] * (own[g] - twice) / 2
-                    sums[0] += (axes[g] * (once - 1 + 1 / n) - squared[g] * error[i]) / 2
-                    sums[1] += (found - expected) / 2
-                    sums[2] += axes[g] * (1 - 1 / n - 2 * once + twice * error[i]) / 2
-                    sums[3] += axes[g] * (once - twice * error[i]) / 2
-                    sums[4] += axes[g] * twice * error[i] / 2
-                for axis in range(3):
-                    sums[0] += force[axis, i] * values[axis, i] / 2
-
-            if learn:
+                        chances[t, locus, k] = chance[i, k]
+                    for g in range(2):
+                        levels[t, g, locus], doubts[t, g, locus] = (
+                            summary[0, g, i],
+                            summary[1, g, i],
+                        )
+                        noise_sums[0, g, locus] += summary[2, g, i]
+                        noise_sums[1, g, locus] += summary[3, g, i]
+                        sums[1] += (summary[2, g, i] - summary[3, g, i]) / 2
                 for g in range(2):
-                    _add_scatter(chain_sums[0, g], chain_sums[1, g], spots, size, precisions[g],
-                                 force[2 * g : 2 + g], doubt[g], axes[g])  # fmt: skip
-                for i in range(n):
-                    for axis in range(3):
-                        pull[spots[i], axis] += size * force[axis, i]
+                    own = values[2 * g : 2 + g], force[2 * g : 2 + g]
+                    _add_chain_score(sums, precisions[g], *own, errors[g], summary[1, g], axes[g])
+            for g in range(2 if learn else 0):
+                totals, pulls = (chain_sums[0, g], chain_sums[1, g]), force[2 * g : 2 + g]
+                _add_scatter(totals, spots, size, precisions[g], pulls, doubts[t, g], axes[g])
         moved = scales[t] if move_scales else scales[t].copy()
         _step_scales(moved, scale_prior[t], tightness, sums, spread[t])
     return spread, chances, doubts, chain_sums, noise_sums, pull
@@ -224,8 +259,7 @@ def assess(
 
 @_kernel
 def _add_scatter(
-    found: np.ndarray,
-    expected: np.ndarray,
+    totals: tuple[np.ndarray, np.ndarray],
     spots: np.ndarray,
     size: float,
     precision: np.ndarray,
@@ -233,7 +267,7 @@ def _add_scatter(
     doubt: np.ndarray,
     axes: float,
 ) -> None:
-    """Add to the upper triangles. ``doubt`` is the scatter that unknown noise levels bring."""
+    """Add one piece to the upper triangles of the found and the expected scatter."""
     n = len(spots)
     rows = np.empty((n + len(force), n))
     for i in range(n):
@@ -245,7 +279,7 @@ def _add_scatter(
             rows[n + i, j] = force[i, j]
     scatter = np.dot(rows.T, rows)
     for i in range(n):
-        found_row, expected_row = found[spots[i]], expected[spots[i]]
+        found_row, expected_row = totals[0][spots[i]], totals[1][spots[i]]
         for j in range(np.uint64(i), np.uint64(n)):
             column = np.uint64(spots[j])
             found_row[column] += size * scatter[i, j]

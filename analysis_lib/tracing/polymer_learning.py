@@ -1,25 +1,28 @@
 """Learning the polymer model's parameters from incomplete traces.
 
-The chain starts as a smooth function of genomic separation. Detail (domains, loops, noisy or
-shifted loci) is then added only as far as two halves of the traces agree on it.
+The chain starts as a smooth function of genomic separation. The region's detail is added next, and
+last the spread of the predictions is calibrated on held-out spots.
 """
 
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import nnls
 
 from analysis_lib import parallel
+from analysis_lib.tracing.polymer_detail import Detail, Evidence
 from analysis_lib.tracing.polymer_kernels import LEVELS
 from analysis_lib.tracing.polymer_posterior import (
     GROUP,
     Parameters,
     Posterior,
     first_scales,
+    from_middle,
     improve,
     neighbours,
     standardise,
+    trusted,
 )
 
 _SMOOTH_PASSES, _DETAIL_PASSES = 4, 3
@@ -30,18 +33,6 @@ _LEAST_VARIANCE = 1e-4
 _LEVEL_START = np.exp(-((np.log(LEVELS) + 0.5) ** 2) / 2)
 _LEVEL_START /= _LEVEL_START.sum()
 _SCALE_START = np.array([[0.2, 0.1], [0.1, 0.2]])
-
-
-@dataclass(frozen=True)
-class _Evidence:
-    """The sums of :func:`assess`, for each half of the traces along the first axis."""
-
-    chain: np.ndarray  # (half, found or expected, group, loci, loci)
-    noise: np.ndarray  # (half, found or expected, group, loci)
-    pull: np.ndarray  # (half, loci, 3)
-    level_counts: np.ndarray
-    scales: np.ndarray
-    spread: np.ndarray
 
 
 def _parts_per_half(count: int, loci: int) -> int:
@@ -79,7 +70,7 @@ class _Sample:
         self.scales = np.full((len(x), 2), np.nan)
         self.levels = np.ones((len(x), 2, seen.shape[1]))
 
-    def evidence(self, model: Parameters, count: int) -> _Evidence:
+    def evidence(self, model: Parameters, count: int) -> Evidence:
         """Pass once over the first ``count`` traces."""
         per_half = _parts_per_half(count, self.seen.shape[1])
         parts = [slice(part, count, 2 * per_half) for part in range(2 * per_half)]
@@ -93,7 +84,7 @@ class _Sample:
             for field in range(3, 7)
         )
         chain += np.triu(chain, 1).swapaxes(-1, -2)
-        return _Evidence(chain, noise, pull, counts.sum(axis=0), self.scales[:count], spread)
+        return Evidence(chain, noise, pull, counts.sum(axis=0), self.scales[:count], spread)
 
 
 def _smooth_shapes(position: np.ndarray) -> np.ndarray:
@@ -112,7 +103,7 @@ def _match_distances(
     """``(2, 1 + shapes)`` weights of the noise and each shape that fit mean squared distances."""
     present = seen.astype(float)
     # Clipping keeps a stray spot, microns away, from setting the start.
-    x = (x - np.nanmedian(np.where(seen[..., None], x, np.nan), axis=1)[:, None]) * seen[..., None]
+    x = np.nan_to_num(from_middle(x, seen))
     reach = 3 * np.quantile(np.abs(x[seen]), 0.95, axis=0)
     x = np.clip(x, -reach, reach)
     i, j = np.triu_indices(seen.shape[1], 1)
@@ -139,7 +130,7 @@ def _match_distances(
     return np.array(weights)
 
 
-def _update_priors(model: Parameters, evidence: _Evidence, seen: np.ndarray) -> Parameters:
+def _update_priors(model: Parameters, evidence: Evidence, seen: np.ndarray) -> Parameters:
     """Refit the shares of the noise levels, and how traces' scales vary."""
     counts = evidence.level_counts + 100 * _LEVEL_START
     rate = seen[: len(evidence.scales)].mean(axis=1)
@@ -156,7 +147,7 @@ def _update_priors(model: Parameters, evidence: _Evidence, seen: np.ndarray) -> 
     )
 
 
-def _update_weights(weights: np.ndarray, shapes: np.ndarray, evidence: _Evidence) -> np.ndarray:
+def _update_weights(weights: np.ndarray, shapes: np.ndarray, evidence: Evidence) -> np.ndarray:
     """Scale each weight by its found over its expected scatter. Traces' scales set the totals."""
     noise = evidence.noise.sum(axis=(0, 3))[..., None]
     chain = np.tensordot(evidence.chain.sum(axis=0), shapes, ((2, 3), (1, 2))) * weights[:, 1:]
@@ -165,76 +156,6 @@ def _update_weights(weights: np.ndarray, shapes: np.ndarray, evidence: _Evidence
         overall = (found.sum() + 1) / (expected.sum() + 1)
         ratios.append((found / overall + 5) / (expected + 5))
     return np.maximum(weights * np.clip(np.hstack(ratios) ** 1.5, 1 / 3, 3), _LEAST_VARIANCE)
-
-
-def _excess(sums: np.ndarray, weight: np.ndarray | float) -> np.ndarray:
-    """Found minus expected scatter, less the common part that the traces' scales will take up."""
-    found, expected = sums[:, 0], sums[:, 1]
-    return found * ((expected * weight).sum() + 1) / ((found * weight).sum() + 1) - expected
-
-
-def _shared_variance(slopes: np.ndarray, information: np.ndarray, bins: np.ndarray) -> np.ndarray:
-    """The variance of the true effects in each bin, from the agreement of two halves' slopes."""
-    product, bins = (slopes[0] * slopes[1]).ravel(), np.broadcast_to(bins, information.shape)
-    agreement = np.bincount(bins.ravel(), product)
-    chance = np.sqrt(np.bincount(bins.ravel(), product**2) / 2)
-    weight = np.bincount(bins.ravel(), information.ravel() ** 2 / 4) + 1e-12
-    return (np.maximum(agreement - chance, 0) / weight)[bins]
-
-
-def _symmetric_function(matrix: np.ndarray, function: np.ufunc, floor: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * function(np.maximum(values, floor))[..., None, :]) @ vectors.swapaxes(-1, -2)
-
-
-def _add_detail(model: Parameters, sample: _Sample) -> Parameters:
-    """Let the chain, and each locus's noise and mean, depart from the smooth model."""
-    count, loci = sample.seen.shape
-    evidence = sample.evidence(model, count)
-    centred = model.chain - model.chain.mean(axis=1, keepdims=True)
-    root = _symmetric_function(centred - centred.mean(axis=2, keepdims=True), np.sqrt, 0)
-    # Modes in which the data's information is diagonal, from the best measured (the longest).
-    resolved, modes = np.linalg.eigh((root @ evidence.chain[:, 1].sum(axis=0) @ root).sum(axis=0))
-    resolved, base = np.maximum(resolved[::-1], 0), root @ modes[:, ::-1]
-    share = np.sqrt(np.outer(resolved, resolved)) / resolved[0]
-    information = resolved[0] * share**2
-    # Missing spots make some directions stiffer than this, so the steps allow for them.
-    stiffness = information / np.maximum(share, sample.seen.mean())
-    index = np.arange(loci)
-    coarseness = np.log2(np.minimum.outer(index, index) + 2).astype(int)
-    bins = coarseness * 32 + np.log2(np.abs(index[:, None] - index) + 1).astype(int)
-
-    model, smooth_noise = replace(model, factor=base), model.noise
-    bend, noisiness, axes = np.zeros((loci, loci)), np.zeros(loci), np.bincount(GROUP, model.live)
-    for turn in range(_DETAIL_PASSES):
-        evidence = sample.evidence(model, count) if turn else evidence
-        excess = _excess(evidence.chain, model.chain)
-        slopes = (model.factor.swapaxes(1, 2) @ excess @ model.factor).sum(axis=1)
-        noise_slopes = _excess(evidence.noise, 1.0).sum(axis=1) / 2
-        expected = evidence.noise[:, 1].sum(axis=(0, 1))
-        noise_information = expected**2 / (2 * axes.sum() * sample.seen.sum(axis=0) + 1e-9)
-        springs = (evidence.chain[:, 1].sum(axis=0) / np.maximum(axes, 1)[:, None, None])[GROUP]
-        if not turn:
-            bend_variance = np.minimum(_shared_variance(slopes, information, bins), 1)
-            noise_variance = _shared_variance(noise_slopes, noise_information, np.array(0))
-            held = np.diagonal(springs, axis1=1, axis2=2).T
-            offset_variance = _shared_variance(evidence.pull, held, np.arange(3))[0]
-        bend += np.clip(
-            (bend_variance * slopes.sum(axis=0) - bend) / (bend_variance * stiffness + 1), -1, 1
-        )
-        step = noise_variance * noise_slopes.sum(axis=0) - noisiness
-        noisiness += np.clip(step / (noise_variance * noise_information + 1), -1, 1)
-        pull = (offset_variance * evidence.pull.sum(axis=0) - model.offset).T[..., None]
-        move = np.linalg.solve(offset_variance[:, None, None] * springs + np.eye(loci), pull)
-        factor = base @ _symmetric_function(bend / 2, np.exp, -np.inf)
-        model = replace(
-            _update_priors(model, evidence, sample.seen),
-            factor=factor,
-            chain=factor @ factor.swapaxes(1, 2),
-            noise=smooth_noise * np.exp(noisiness),
-            offset=model.offset + move[..., 0].T,
-        )
-    return replace(model, mode_sd=np.sqrt(bend_variance / (bend_variance * information + 1)))
 
 
 def _held_out_task(
@@ -282,13 +203,24 @@ def _enough(seen: np.ndarray, spots: int) -> int:
     return max(50, round(spots / seen.sum(axis=1).mean()))
 
 
+def shows_distance(xyz_nm: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """``(traces, 3)``: whether two of a trace's seen spots differ on each axis."""
+    first = xyz_nm[np.arange(len(seen)), seen.argmax(axis=1)][:, None]
+    return ((xyz_nm != first) & seen[..., None]).any(axis=1)
+
+
 def learn(
     xyz_nm: np.ndarray, seen: np.ndarray, start_bp: np.ndarray, executor: Executor
 ) -> Parameters:
     """Fit the parameters. At least one trace must have two spots in different places."""
     # A fixed shuffle: any leading traces are then a fair sample, whatever the table's order.
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(seen.sum(axis=1) > 1))
+    rows = np.random.default_rng(0).permutation(
+        np.flatnonzero(shows_distance(xyz_nm, seen).any(axis=1))
+    )
     xyz_nm, seen = xyz_nm[rows[:_DETAIL_TRACES]], seen[rows[:_DETAIL_TRACES]]
+    away = np.linalg.norm(from_middle(xyz_nm, seen), axis=2)
+    radius_nm = float(np.median(away[away > 0]))
+    seen = trusted(xyz_nm, seen, radius_nm)
     trace, i, j = neighbours(seen)
     unit_nm = np.abs(xyz_nm[trace, j] - xyz_nm[trace, i]).mean(axis=0)
     x, loci = standardise(xyz_nm, seen, unit_nm)[0], seen.shape[1]
@@ -304,6 +236,7 @@ def learn(
 
     model = Parameters(
         unit_nm=unit_nm,
+        radius_nm=radius_nm,
         offset=np.zeros((loci, 3)),
         factor=np.empty(0),
         level_prior=_LEVEL_START,
@@ -313,6 +246,7 @@ def learn(
         typical_scales=np.zeros(2),
         scale_covariance=_SCALE_START,
         mode_sd=np.empty(0),
+        loop_doubt=np.empty(0),
         **smooth(),
     )
     sample = _Sample(x, seen, executor)
@@ -320,4 +254,9 @@ def learn(
         evidence = sample.evidence(model, few)
         weights = _update_weights(weights, shapes, evidence)
         model = replace(_update_priors(model, evidence, seen), **smooth())
-    return _calibrate(_add_detail(model, sample), xyz_nm, seen, executor)
+    detail = None
+    for _ in range(_DETAIL_PASSES):
+        evidence = sample.evidence(model, len(x))
+        detail = detail or Detail(model, evidence, seen)
+        model = _update_priors(detail.step(model, evidence), evidence, seen)
+    return _calibrate(model, xyz_nm, seen, executor)

@@ -10,6 +10,7 @@ from analysis_lib.tracing.polymer_kernels import LEVELS, assess, predict
 #: The group of each axis: x and y are imaged alike, and z is not.
 GROUP = [0, 0, 1]
 _PASSES = 2
+_WILD_RADII = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +18,7 @@ class Parameters:
     """The numbers that describe a region. Lengths are multiples of ``unit_nm``."""
 
     unit_nm: np.ndarray  # (3,), zero for a flat axis
+    radius_nm: float  # a spot's usual distance from the middle of its trace
     offset: np.ndarray  # (loci, 3): each locus's systematic shift
     factor: np.ndarray  # (2, loci, modes): a square root of `chain`
     chain: np.ndarray  # (2, loci, loci): the covariance of the true positions
@@ -28,6 +30,7 @@ class Parameters:
     typical_scales: np.ndarray  # (2,): their mean over the fitted traces
     scale_covariance: np.ndarray  # (2, 2)
     mode_sd: np.ndarray  # (modes, modes): the uncertainty of the log of `chain`
+    loop_doubt: np.ndarray  # (loops, modes): each row's outer product is one SD of a loop
 
     @property
     def live(self) -> np.ndarray:
@@ -38,6 +41,25 @@ class Parameters:
         """``(traces, 2)``: the log scales to expect from each trace's detection rate."""
         rate = seen.mean(axis=1)
         return np.stack([np.interp(rate, self.detection, m) for m in self.scale_means.T], axis=1)
+
+
+def _median(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The lower median of each trace's finite values. Much quicker than ``numpy.nanmedian``."""
+    return np.sort(values, axis=1)[np.arange(len(values)), np.maximum(counts - 1, 0) // 2]
+
+
+def from_middle(xyz_nm: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Positions relative to each trace's median, NaN where unseen."""
+    xyz = np.where(seen[..., None], xyz_nm, np.nan)
+    return xyz - _median(xyz, seen.sum(axis=1))[:, None]
+
+
+def trusted(xyz_nm: np.ndarray, seen: np.ndarray, radius_nm: float) -> np.ndarray:
+    """The seen spots, less any too far from their trace to belong to it, such as a (0, 0, 0)."""
+    away, counts = np.linalg.norm(from_middle(xyz_nm, seen), axis=2), seen.sum(axis=1)
+    # A trace with enough spots can show that it is large as a whole.
+    radius = np.fmax(radius_nm, np.where(counts >= 5, _median(away, counts), 0))
+    return away <= np.fmax(_WILD_RADII * radius, np.fmin.reduce(away, axis=1))[:, None]
 
 
 def standardise(
@@ -92,14 +114,15 @@ class Posterior:
     """A block of traces, with the scales and noise levels that their measured spots suggest."""
 
     def __init__(self, model: Parameters, xyz_nm: np.ndarray, seen: np.ndarray) -> None:
-        self.model, self.seen = model, np.array(seen)
+        seen = trusted(xyz_nm, seen, model.radius_nm)
+        self.model, self.seen = model, seen
         x, self.origin = standardise(xyz_nm, seen, model.unit_nm)
         self.x = x - model.offset
         self.scales = first_scales(model, self.x, seen)
         self.levels = np.ones((len(seen), *model.noise.shape))
         for index in range(_PASSES):
             self.spread, chances, doubt, *_ = improve(
-                model, self.x, self.seen, self.scales, self.levels, move_scales=index > 0
+                model, self.x, seen, self.scales, self.levels, move_scales=index > 0
             )
         self.doubt = doubt / np.maximum(np.bincount(GROUP, model.live), 1)[:, None]
         chances[~seen] = model.unseen_levels
@@ -176,6 +199,9 @@ def _plausible_factor(model: Parameters, random: np.random.Generator) -> np.ndar
     """The fitted factor, perturbed by its own uncertainty but with each mode's variance kept."""
     change = np.triu(random.standard_normal(model.mode_sd.shape) * model.mode_sd / 2)
     change += np.triu(change, 1).T + np.eye(len(change))
+    change += (
+        model.loop_doubt.T * random.standard_normal(len(model.loop_doubt)) @ model.loop_doubt / 2
+    )
     return model.factor @ (change / np.sqrt(1 + (model.mode_sd**2).sum(axis=1) / 4)[:, None])
 
 
