@@ -38,7 +38,10 @@ def _columns(texts: list[str] | None) -> dict[str, Any] | None:
 def impute(
     tables: Annotated[
         list[Path],
-        typer.Argument(help="Trace tables: FOF-CT, SnapFISH, Bintu, pyHiM, seqFISH+ or your own."),
+        typer.Argument(
+            metavar="TABLE...",
+            help="Trace tables: FOF-CT, SnapFISH, Bintu, pyHiM, seqFISH+ or your own.",
+        ),
     ],
     output: Annotated[
         Path, Option("--output", "-o", help="The table to write: .csv or .tsv, perhaps with .gz.")

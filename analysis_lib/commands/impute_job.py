@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from analysis_lib import engines, parallel, tracing
-from analysis_lib.tracing import resuming, snapfish
+from analysis_lib.memory import require_memory
+from analysis_lib.tracing import polymer, resuming, snapfish
 from analysis_lib.tracing.traces import Traces
 from analysis_lib.tracing.writing import output_paths
 from analysis_lib.workers import ranks
@@ -38,9 +40,15 @@ def _refuse_inputs(outputs: Sequence[Path], inputs: Sequence[str | Path]) -> Non
 
 
 def _check_sizes(regions: Mapping[str, Traces], method: str, workers: int) -> None:
-    if method == "snapfish":
-        for traces in regions.values():
+    for name, traces in regions.items():
+        if method == "snapfish":
             snapfish.check_size(traces.n_traces, traces.n_loci, workers=workers)
+        elif method.startswith("polymer"):
+            require_memory(
+                polymer.fit_bytes(traces.n_traces, traces.n_loci),
+                f"A polymer model of the {traces.n_loci:,} loci of {name}",
+                "Split the region into shorter ones.",
+            )
 
 
 def _rehearse_writing(regions: Mapping[str, Traces], output: Path, format: str) -> None:
@@ -93,10 +101,10 @@ def impute_files(
 
     kept, filled = output.with_name(f"{output.name}.resume"), {}
     with engines.start(**running) as executor:
-        workers = parallel.worker_count(executor)
-        _check_sizes(regions, imputing["method"], getattr(executor, "workers_here", workers))
+        _check_sizes(regions, imputing["method"], parallel.workers_here(executor))
         report(
-            f"Imputing by {imputing['method']} (engine: {running['engine']}, workers: {workers}). "
+            f"Imputing by {imputing['method']} (engine: {running['engine']}, "
+            f"workers: {parallel.worker_count(executor)}). "
             f"Finished regions are kept in {kept} until the output is written."
         )
         for name, traces, reused in resuming.impute_resuming(
@@ -104,11 +112,12 @@ def impute_files(
         ):
             filled[name] = traces
             new = {k: n for k, n in traces.report.items() if regions[name].report.get(k) != n}
-            report(
-                f"[{len(filled)}/{len(regions)}] {name}: {traces.imputed.sum():,} spots imputed, "
-                f"{traces.missing.sum():,} left missing"
-                f"{' (kept from an earlier run)' if reused else ''}{_reasons(new)}"
-            )
+            with tqdm.external_write_mode():
+                report(
+                    f"[{len(filled)}/{len(regions)}] {name}: {traces.imputed.sum():,} spots "
+                    f"imputed, {traces.missing.sum():,} left missing"
+                    f"{' (kept from an earlier run)' if reused else ''}{_reasons(new)}"
+                )
     written = tracing.write_traces({name: filled[name] for name in regions}, output, format=format)
     resuming.discard_kept(kept)
     report(f"Wrote {', '.join(map(str, written))}")

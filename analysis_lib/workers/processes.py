@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -74,6 +75,7 @@ class Processes:
             text = self._log.read()[-1500:].decode(errors="replace").strip()
         except ValueError:  # Closed, as the caller stopped them.
             return ""
+        text = re.sub(r"(?m)^=+ *", "", text)  # The frame that mpiexec draws round its message.
         return f"Their last output was:\n{text}" if text else ""
 
     def wait_until(self, ready: Callable[[], object]) -> None:
