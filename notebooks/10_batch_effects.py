@@ -298,6 +298,9 @@ points = [
     f"{shares['All together'].max():.0%} closed. Clustered alone, they are "
     f"{shares['Each batch alone'].min():.0%} to {shares['Each batch alone'].max():.0%} closed.",
 ]
+several = domains["batch"].nunique() > 1
+if not several:
+    points.insert(0, "Only one batch has labels, so the batches here are two random halves of it.")
 if measured is not None:
     before, after = aucs.loc["The table"], aucs.loc["nm, matched grey"]
     chance = after["All, shuffled: 95th percentile"]
@@ -317,7 +320,6 @@ needs_paper = dict.fromkeys(["variables", "q3", "voxels"])
 if from_paper:
     q3 = [roc_auc_score(closed[batch == name], -rows["q3"][batch == name]) for name in names]
     needs_paper = {"variables": len(shown.features), "q3": min(q3), "voxels": table_ratio}
-several = domains["batch"].nunique() > 1
 needs_batches = {
     "train": told["train"]["accuracy"],
     "validation": told["validation"]["accuracy"],
@@ -338,6 +340,8 @@ page.scorecard(
 #   closed shares cannot be compared between batches. Never let a treatment be a batch.
 # - **Batch and cells are confounded.** Each batch is its own preparation. What is left after
 #   matching may be staining, section thickness, noise or a real difference between the cells.
+# - **A few stacks can show only a large effect.** An AUC within the reach of chance does not show
+#   that none is left. Look at the single features too.
 # - **Matching assumes that the strongest stain is the same in every stack.** It would hide a
 #   structure that really is paler throughout.
 # - **The rows of the last table are different domains.** The authors' are

@@ -143,6 +143,10 @@ page.table(
     source,
 )
 
+if not from_paper:
+    notes = [f"{name}: {note}" for name, model in models.items() for note in model.notes]
+    page.say("\n".join(f"- {page.literal(note)}" for note in notes))
+
 fig = plt.figure(figsize=(7.5, 2.45 * len(models)))
 panels = fig.subfigures(len(models), 1, squeeze=False)[:, 0]
 for (name, model), panel in zip(models.items(), panels, strict=True):
@@ -311,8 +315,8 @@ if volume:
     points[0] += f" One cut on volume recovers {span(rivals.loc['One cut on Volume'])}."
 if len(models) > 1:
     points.append(
-        f"On another treatment, a model's accuracy changes by a median {-100 * loss:+.1f} "
-        f"percentage points, or {-100 * z_loss:+.1f} once each treatment is z-scored."
+        f"On another treatment, a model's accuracy changes by a median {-100 * loss:+z.1f} "
+        f"percentage points, or {-100 * z_loss:+z.1f} once each treatment is z-scored."
     )
 if from_paper:
     points.append(

@@ -59,8 +59,8 @@ def _label(
         state[rows] = np.where(found.outlier, _OUTLIER, np.where(found.closed, _CLOSED, _OPEN))
         if found.outlier.any():
             notes.append(
-                f"{where}: 2-means only set {found.outlier.sum():,} of {len(rows):,} domains "
-                "apart. They are marked as outliers, and the rest were clustered again."
+                f"{where}: 2-means set apart {found.outlier.sum():,} of {len(rows):,} domains, too "
+                "few for a class. They are marked as outliers, and the rest were clustered again."
             )
         kept, closed = density[rows][~found.outlier], found.closed[~found.outlier]
         if (gap := (kept[closed].mean() - kept[~closed].mean()) / kept.std(ddof=1)) < 0.5:
@@ -81,8 +81,8 @@ def _cautions(result: Classification) -> list[str]:
     if result.separated:
         cautions.append(
             "The training classes are perfectly separated, so the coefficients have no estimates. "
-            "The model still predicts, and importance is by LASSO weight. A larger penalty keeps "
-            "fewer features, which may have estimates."
+            "The model still predicts, and importance is by LASSO weight."
+            + (" A larger penalty may give estimates." if len(result.model.features) > 1 else "")
         )
     jaccard = result.classes[["jaccard_closed", "jaccard_open"]].min(axis=1)
     for name in jaccard.index[jaccard < _STABLE]:

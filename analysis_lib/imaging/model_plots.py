@@ -29,8 +29,8 @@ def axis_label(column: str) -> str:
     feature = model_table.feature_of(column)
     if feature is None:
         return column
-    grey = feature.physical in _GREY_LEVELS
-    unit = "grey" if grey else _UNITS.get(column.strip().lower().rpartition("_")[2])
+    units = [unit for end, unit in _UNITS.items() if model_table.plain(column).endswith(end)]
+    unit = "grey" if feature.physical in _GREY_LEVELS else "".join(units)
     return f"{feature.title} ({unit})" if unit else feature.title
 
 

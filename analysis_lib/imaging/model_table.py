@@ -1,5 +1,7 @@
 """The contract of a feature table: which columns a model uses, and what they must hold."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -46,16 +48,19 @@ TABLE_1 = (
     Feature("share_above_low", "share_above_low", "PercGrt2_4", "Share above low"),
     Feature("share_above_high", "share_above_high", "PercGrt3", "Share above high"),
 )
-_BY_SPELLING = {name.casefold(): feature for feature in TABLE_1 for name in feature[:3]}
 
 
-def _plain(name: object) -> str:
-    return str(name).strip().casefold()
+def plain(name: object) -> str:
+    """A column's name without case, spaces or punctuation: ``Volume (nm³)`` is ``volume_nm3``."""
+    return re.sub(r"[\s_.()\[\]^-]", "", unicodedata.normalize("NFKC", str(name))).casefold()
+
+
+_BY_SPELLING = {plain(name): feature for feature in TABLE_1 for name in feature[:3]}
 
 
 def feature_of(column: object) -> Feature | None:
     """The feature of Table 1 that a column holds, in any of its spellings."""
-    return _BY_SPELLING.get(_plain(column))
+    return _BY_SPELLING.get(plain(column))
 
 
 def title(column: str) -> str:
@@ -71,9 +76,9 @@ def feature_columns(table: pd.DataFrame) -> list[str]:
 
 
 def find_column(table: pd.DataFrame, name: str) -> str | None:
-    """The column of this name, whatever its letter case and outer spaces; else ``None``."""
+    """The column of this name, however it is cased and spaced; else ``None``."""
     found = [column for column in table.columns if column == name]
-    found = found or [column for column in table.columns if _plain(column) == _plain(name)]
+    found = found or [column for column in table.columns if plain(column) == plain(name)]
     if len(found) > 1:
         raise ValueError(f"The table has {len(found)} columns named {name!r}. Keep one of them.")
     return found[0] if found else None
@@ -148,7 +153,7 @@ def feature_values(
                 "The table lacks the columns of measure_domains. Name yours with features=[...] "
                 f"and intensity=. It has: {', '.join(map(str, table.columns[:40]))}."
             )
-        if len(columns) < 17:
+        if not set(TABLE_1[:17]) <= set(map(feature_of, columns)):
             notes.append(f"Used {', '.join(columns)}. Name any other features with features=.")
     else:
         columns = require_columns(table, features)

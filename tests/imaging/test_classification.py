@@ -134,10 +134,18 @@ def test_the_seed_decides_the_result_and_the_executor_does_not(table, result):
 @pytest.mark.parametrize("spelling", ["physical", "epics"])
 def test_units_and_spellings_change_nothing(table, result, spelling):
     renamed = table.assign(e1_vox2=table["e1_vox2"] * 1e6).rename(
-        columns={f.voxels: getattr(f, spelling).upper() for f in model_table.TABLE_1}
+        columns={
+            f.voxels: getattr(f, spelling).replace("_", " ").title() for f in model_table.TABLE_1
+        }
     )
     again = classify(renamed.rename(columns={"stack": "Stack", "batch": " Batch"}).iloc[:, ::-1])
     np.testing.assert_allclose(again.domains["p_closed"], result.domains["p_closed"], atol=1e-8)
+
+
+def test_a_feature_under_an_unknown_name_is_not_dropped_in_silence(table, result):
+    assert not result.notes
+    assert "features=" in repr(classify(table.rename(columns={"skew": "skewness"})))
+    assert model_plots.axis_label("volume (nm^3)") == "Volume (nm³)"
 
 
 def test_the_physical_names_are_those_that_are_measured():
