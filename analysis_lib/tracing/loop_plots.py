@@ -1,0 +1,51 @@
+"""Loops drawn on a distance map."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from analysis_lib import style
+from analysis_lib.tracing import plots
+from analysis_lib.tracing.distances import pair_moments
+from analysis_lib.tracing.loop_scoring import in_region, midpoints
+from analysis_lib.tracing.traces import Traces
+
+
+def mark_loops(
+    loops: pd.DataFrame, traces: Traces, *, ax: Axes, below: bool = False, **look: Any
+) -> Axes:
+    """Ring the loops that lie in a region, above the diagonal of its map or ``below`` it.
+
+    Other options, such as ``marker`` and ``label``, go to :meth:`matplotlib.axes.Axes.plot`.
+    """
+    start = traces.start_bp
+    centres = (start + np.fmax(traces.loci["end"].to_numpy(float, na_value=np.nan), start)) / 2
+    places = np.interp(midpoints(loops)[in_region(loops, traces)], centres, np.arange(len(start)))
+    x, y = places.T if below else places.T[::-1]
+    usual = {"marker": "o", "markersize": 7, "color": style.VERMILION, "markeredgewidth": 1.4}
+    ax.plot(x, y, linestyle="", fillstyle="none", scalex=False, scaley=False, **(usual | look))
+    return ax
+
+
+def loop_map(
+    traces: Traces,
+    loops: pd.DataFrame,
+    *,
+    reference: pd.DataFrame | None = None,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """Draw a region's mean distances, with calls above the diagonal and reference loops below.
+
+    The options are those of :func:`analysis_lib.tracing.plots.distance_map`.
+    """
+    ax = plots.distance_map(pair_moments(traces)[0], ax=ax, start_bp=traces.start_bp, **options)
+    mark_loops(loops, traces, ax=ax, label="Called loop")
+    if reference is not None:
+        look: dict[str, Any] = {"marker": "s", "markersize": 5, "markeredgewidth": 0.9}
+        mark_loops(
+            reference, traces, ax=ax, below=True, color="black", label="Reference loop", **look
+        )
+    return ax
