@@ -86,7 +86,7 @@ page.table(
 #
 # $$D_{ij} = \sqrt{(x_i - x_j)^2 + (y_i - y_j)^2 + (z_i - z_j)^2}.$$
 #
-# All the pairs together make the trace's **distance map**. To see one whole, we take the
+# All the pairs together make the trace's **distance map**. For a clear view, we take the
 # fifteen best-detected traces and pick the one of middling size.
 
 # %%
@@ -230,7 +230,7 @@ every_rate = np.concatenate(list(rates.values()))
 page.say(
     f"Of the {len(every_rate):,} traces in the data set, a filter at 80% keeps "
     f"{np.mean(every_rate >= 0.8):.0%}, and those may still have gaps. "
-    f"Complete traces number {np.sum(every_rate == 1):,}."
+    f"Asking for every spot leaves {np.sum(every_rate == 1):,}."
 )
 
 # %% [markdown]

@@ -47,7 +47,18 @@ source = datasets.for_chapter(DATA, lambda path: tracing.read_traces(path, LOCI,
 sox2 = datasets.for_chapter("sox2-5kb")
 page.banner(source, sox2)
 
-regions = {name: traces.measured() for name, traces in source.data.items()}
+
+def with_a_map(regions):
+    """The measured spots of the regions that have ten or more traces of three or more spots."""
+    kept = {n: t.measured() for n, t in regions.items() if np.sum(t.observed.sum(1) > 2) >= 10}
+    if not kept:
+        raise ValueError("No region has ten traces of three or more spots, to make a map from.")
+    if left_out := [page.literal(name) for name in regions if name not in kept]:
+        page.say(f"Left out, with too few traces to make a map: {', '.join(left_out)}.")
+    return kept
+
+
+regions = with_a_map(source.data)
 shown = REGION or next(iter(regions))
 regions[shown]
 
@@ -269,7 +280,7 @@ def spread_figure(regions, sds):
         ax.axvline(np.nanmedian(sds[name, "raw"]), color=style.DARK, linestyle=":", linewidth=0.8)
         ax.set_title(name, parse_math=False)
         if (cubic := np.nanmedian(sds[name, "cubic"])) > reach:
-            look = {"color": COLOURS["cubic"], "size": 7, "backgroundcolor": "white"}
+            look = {"color": COLOURS["cubic"], "size": 7, "bbox": {"color": "white", "pad": 0.5}}
             ax.text(reach, -2, f"{cubic:,.0f} →", ha="right", va="center", **look)
     ax.set_xlim(0, reach)
     for ax in axes.flat[len(regions) :]:
@@ -414,7 +425,7 @@ page.table(
 # %%
 megabase, megabase_r = datasets.Source("mesc-1mb", "real"), None
 if MEGABASE_FILES:
-    pooled = tracing.read_traces(MEGABASE_FILES)
+    pooled = with_a_map(tracing.read_traces(MEGABASE_FILES))
     _, megabase_means, megabase_sds = impute_and_measure(pooled)
     megabase_scores = compare(pooled, megabase_means, megabase_sds)
     megabase_r = megabase_scores["r"].xs("snapfish", level="method").median()

@@ -204,16 +204,6 @@ page.figure(
     source,
 )
 
-# %% tags=["remove-input"]
-page.takeaways(
-    f"After SnapFISH-IMPUTE, the SVM tells the tertiles apart {accuracy['snapfish']:.0%} of the "
-    f"time (paper: about 50%). With shuffled labels it scores {by_region['shuffled'].mean():.0%}.",
-    f"Mean imputation gives {accuracy['mean']:.0%} (paper: about 90%), linear imputation "
-    f"{accuracy['linear']:.0%}, and a polymer draw {accuracy['polymer']:.0%}.",
-    f"The cubic spline gives {accuracy['cubic']:.0%}. A low score is no proof of realistic traces: "
-    "a few wild values can blind the classifier.",
-)
-
 # %% [markdown]
 # ## The paper's claims
 
@@ -320,7 +310,21 @@ page.table(
     source,
 )
 
+# %% tags=["remove-input"]
+page.takeaways(
+    f"After SnapFISH-IMPUTE, the SVM tells the tertiles apart {accuracy['snapfish']:.0%} of the "
+    f"time (paper: about 50%). Mean imputation gives {accuracy['mean']:.0%} (paper: about 90%), "
+    f"linear imputation {accuracy['linear']:.0%}, and a polymer draw {accuracy['polymer']:.0%}.",
+    "The tertiles can differ before any imputation. When the groups differ only in their gaps, "
+    f"SnapFISH-IMPUTE gives {fair['snapfish']:.0%} and a polymer draw {fair['polymer']:.0%}.",
+    "A low score is no proof of realistic traces, as wild values can blind the SVM. The cubic "
+    f"spline gives {accuracy['cubic']:.0%}, and {on_logs['cubic']:.0%} on log distances.",
+)
+
 # %% [markdown]
+# A score under 50% is not better than perfect. It can arise when a sparse trace borrows its
+# distances from a well-detected one, which the SVM then meets with the opposite label.
+#
 # **Looking real is not being right.** A spot can be placed plausibly and still be far from the
 # truth. [How accurate is imputation?](07_accuracy.ipynb) measures that.
 #

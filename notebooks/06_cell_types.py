@@ -234,7 +234,7 @@ page.table(
 # hide spots ourselves, and watch what each method does as the detection rate falls. Here one trace
 # stands for a cell, which is far less to go on than whole chromosomes.
 #
-# There is a trap. The two experiments missed different loci, so the gaps alone give the line away,
+# There is a trap. If two experiments miss different loci, the gaps alone give the line away,
 # and any imputer that leaves a mark would seem to find biology. To close it, each trace also gets
 # the gaps of a trace from the *other* line, one that is not in the sample.
 

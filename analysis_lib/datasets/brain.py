@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from analysis_lib import tracing
 from analysis_lib.datasets import takei_loci
 from analysis_lib.datasets.catalogue import for_chapter
 from analysis_lib.datasets.store import path
+from analysis_lib.tracing.reading import read_traces
+from analysis_lib.tracing.simulation import simulate_traces
+from analysis_lib.tracing.traces import Traces
 
 FILE = "TableS7_brain_DNAseqFISH_1Mb_voxel_coordinates_2762cells.csv"
 VOXEL_XYZ_NM = (103, 103, 250)
@@ -20,18 +22,18 @@ CELL_TYPES = ("Pvalb", "Vip", "Ndnf", "Sst", "Astro", "Micro", "Endo", "Oligo", 
 _NEURONS = ("Pvalb", "Vip", "Ndnf", "Sst", "Excitatory")
 
 
-def _with_type_names(traces: tracing.Traces) -> tracing.Traces:
+def _with_type_names(traces: Traces) -> Traces:
     label = pd.to_numeric(traces.meta["label"]).map(dict(enumerate(CELL_TYPES, start=1)))
     return replace(traces, meta=traces.meta.assign(label=label.astype("string")))
 
 
-def load() -> dict[str, tracing.Traces]:
+def load() -> dict[str, Traces]:
     """The traces of each autosome. In ``meta``, ``cell`` is the cell and ``label`` its type.
 
     Spots that belong to no allele are left out. Of two spots for one locus, the one nearer its
     neighbours is kept, where the paper keeps the first.
     """
-    regions = tracing.read_traces(
+    regions = read_traces(
         path("brain-1mb", FILE), loci=takei_loci.load(), unit=VOXEL_XYZ_NM, duplicates="nearest"
     )
     return {name: _with_type_names(regions[name]) for name in AUTOSOMES if name in regions}
@@ -39,13 +41,13 @@ def load() -> dict[str, tracing.Traces]:
 
 def _simulate_chromosome(
     loci: pd.DataFrame, cells: pd.DataFrame, random: np.random.Generator
-) -> tracing.Traces:
+) -> Traces:
     chrom, start = loci["chrom"].iloc[0], loci["start"].to_numpy()
     alleles = cells.loc[cells.index.repeat(random.choice([1, 2], len(cells), p=[0.3, 0.7]))]
     xyz = np.empty((len(alleles), len(loci), 3))
     for label, rows in alleles.groupby("label", sort=False).indices.items():
         contacts = np.sort(random.choice(len(loci), (2, 2), replace=False))
-        xyz[rows] = tracing.simulate_traces(
+        xyz[rows] = simulate_traces(
             len(rows),
             start,
             loops=[(first, second) for first, second in contacts],
@@ -54,14 +56,14 @@ def _simulate_chromosome(
             rng=random,
         ).xyz_nm
     # Drawn for all types at once, so that the gaps say nothing of the type.
-    xyz[tracing.simulate_traces(len(xyz), start, detection=0.35, rng=random).missing] = np.nan
+    xyz[simulate_traces(len(xyz), start, detection=0.35, rng=random).missing] = np.nan
     trace = alleles["cell"] + "_" + alleles.groupby("cell").cumcount().astype(str)
     meta = alleles.assign(trace=trace.to_numpy())[["trace", "cell", "label"]]
-    traces = tracing.Traces.from_arrays(xyz, start, end_bp=loci["end"], chrom=chrom, meta=meta)
+    traces = Traces.from_arrays(xyz, start, end_bp=loci["end"], chrom=chrom, meta=meta)
     return replace(traces, history=({"step": "simulate"},))
 
 
-def simulate(*, cells: Mapping[str, int] | None = None) -> dict[str, tracing.Traces]:
+def simulate(*, cells: Mapping[str, int] | None = None) -> dict[str, Traces]:
     """Cells with one or two alleles of each autosome, 35% detected, on the real loci if present.
 
     The differences between types are made up: neurons are larger, and each type has its own size

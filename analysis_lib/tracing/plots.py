@@ -189,6 +189,8 @@ def trace_3d(
         axis.set_pane_color("#F4F4F4")
         axis.labelpad = -5
     axes.tick_params(labelsize="x-small", pad=-2)
+    axes.tick_params(axis="z", pad=1)
+    axes.zaxis.labelpad = -2
     axes.grid(False)
     axes.set_box_aspect((1, 1, 1), zoom=0.85)
     if title is not None:
