@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from analysis_lib import tracing
 from analysis_lib.datasets.store import path
+from analysis_lib.tracing.reading import read_traces
+from analysis_lib.tracing.simulation import simulate_traces
+from analysis_lib.tracing.traces import Traces
 
 FILES = {
     "IMR90": "IMR90_chr21-28-30Mb_cell cycle.csv",
@@ -17,12 +19,12 @@ FILES = {
 _START_BP = 28_000_071 + 30_000 * np.arange(65)
 
 
-def _labelled(traces: tracing.Traces, line: str, stage: object) -> tracing.Traces:
+def _labelled(traces: Traces, line: str, stage: object) -> Traces:
     meta = traces.meta[["trace"]].assign(label=line, stage=stage).astype({"stage": "string"})
     return replace(traces, name=line, meta=meta)
 
 
-def load() -> dict[str, tracing.Traces]:
+def load() -> dict[str, Traces]:
     """The traces of ``IMR90`` and ``HCT116``.
 
     In ``meta``, ``label`` is the cell line and ``stage`` the cell-cycle stage (NA for HCT116).
@@ -32,15 +34,15 @@ def load() -> dict[str, tracing.Traces]:
     )
     lines = {}
     for line, file in FILES.items():
-        traces = tracing.read_traces(path("bintu-30kb", file), loci=loci)["chr21"]
+        traces = read_traces(path("bintu-30kb", file), loci=loci)["chr21"]
         lines[line] = _labelled(traces, line, traces.meta.get("label"))
     return lines
 
 
-def simulate() -> dict[str, tracing.Traces]:
+def simulate() -> dict[str, Traces]:
     """Two lines of the same shape that differ in their loops. The stages do not differ."""
     imr90, hct116 = (
-        tracing.simulate_traces(n, _START_BP, detection=0.9, loops=loops, chrom="chr21", rng=n)
+        simulate_traces(n, _START_BP, detection=0.9, loops=loops, chrom="chr21", rng=n)
         for n, loops in ((1_574, [(10, 30), (38, 60)]), (1_979, [(4, 20), (30, 48)]))
     )
     stages = np.repeat(["G1", "G2", "S"], [823, 463, 288])

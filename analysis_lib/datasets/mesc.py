@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from analysis_lib import tracing
 from analysis_lib.datasets.store import path
+from analysis_lib.tracing.reading import read_traces
+from analysis_lib.tracing.simulation import simulate_traces
+from analysis_lib.tracing.traces import Traces
 
 REGIONS = tuple(f"chr{number}" for number in range(1, 20))
 
@@ -17,10 +19,10 @@ def _chosen(regions: Sequence[str] | str | None) -> list[str]:
     return [name for name in REGIONS if name in names]
 
 
-def load(*, regions: Sequence[str] | None = None) -> dict[str, tracing.Traces]:
+def load(*, regions: Sequence[str] | None = None) -> dict[str, Traces]:
     """The traces of each region, from ``chr1`` to ``chr19``, or of the ``regions`` named."""
     return {
-        name: tracing.read_traces(
+        name: read_traces(
             path("mesc-25kb", f"mESC_{name}_coors.txt"),
             loci=path("mesc-25kb", f"mESC_{name}_ann.txt"),
         )[name]
@@ -28,12 +30,12 @@ def load(*, regions: Sequence[str] | None = None) -> dict[str, tracing.Traces]:
     }
 
 
-def _simulate_region(name: str) -> tracing.Traces:
+def _simulate_region(name: str) -> Traces:
     random = np.random.default_rng(REGIONS.index(name))
     # As in the real probe set, some 25 kb bins have no probe.
     start_bp = 50_000_000 + 25_000 * np.cumsum(random.choice([1, 2], 60, p=[0.9, 0.1]))
     anchors = (int(random.integers(5, 12)), int(random.integers(33, 40)))
-    return tracing.simulate_traces(
+    return simulate_traces(
         int(random.integers(839, 871)),
         start_bp,
         detection=random.uniform(0.58, 0.74),
@@ -43,6 +45,6 @@ def _simulate_region(name: str) -> tracing.Traces:
     )
 
 
-def simulate(*, regions: Sequence[str] | None = None) -> dict[str, tracing.Traces]:
+def simulate(*, regions: Sequence[str] | None = None) -> dict[str, Traces]:
     """Regions of the same shape at made-up positions, each with two loops listed in ``history``."""
     return {name: _simulate_region(name) for name in _chosen(regions)}

@@ -38,6 +38,11 @@ def is_number(cell: str) -> bool:
     return _NUMBER.match(cell.strip().replace("\xa0", "").replace("\u202f", "")) is not None
 
 
+def has_decimal_comma(cell: str) -> bool:
+    """Whether the text is a number whose comma cannot mark thousands."""
+    return "," in cell and is_number(cell) and not re.match(_WITH_POINT, cell.strip())
+
+
 def blank_out(text: pa.Array, markers: tuple[str, ...] = MISSING) -> pa.Array:
     """Trim the text, and make null the cells that only say that they are missing."""
     text = pc.utf8_trim_whitespace(text)
@@ -72,6 +77,8 @@ def _in_any_locale(text: pa.Array, decimal: str | None) -> pa.Array:
 
 def to_numbers(cells: pa.Array, *, decimal: str | None = None) -> np.ndarray:
     """Cells as floats, NaN where missing. ``decimal`` settles a column that fits either mark."""
+    if decimal == "," and pc.any(pc.match_substring(cells, ".")).as_py():
+        cells = _in_any_locale(blank_out(cells, _NO_NUMBER), decimal)
     try:
         values = pc.cast(cells, pa.float64(), safe=False)
     except pa.ArrowInvalid:

@@ -20,7 +20,9 @@ _BLOCK_ROWS = 100_000
 
 def _text(sheet: Sheet, name: str) -> pd.Series:
     raw = sheet.raw(name)
-    return (cells.unprotect(raw) if sheet.ours else cells.blank_out(raw, ("",))).to_pandas()
+    if sheet.ours:
+        return cells.unprotect(raw).to_pandas()
+    return cells.blank_out(pc.utf8_normalize(raw, "NFC"), ("",)).to_pandas()
 
 
 def _inferred(sheet: Sheet, name: str) -> pd.Series:

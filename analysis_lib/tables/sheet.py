@@ -81,6 +81,15 @@ class Sheet:
                         continue
         return {}
 
+    @cached_property
+    def _decimal(self) -> str | None:
+        """The decimal mark, if the first rows show it to be a comma."""
+        if self.path is None:
+            return None
+        commas = [cell for row in self.sample for cell in row if "," in cell]
+        shows = cells.is_number if self.separator == ";" else cells.has_decimal_comma
+        return "," if any(map(shows, commas)) else None
+
     def rows(self) -> Rows:
         """The number and the cells of each row of data."""
         raise NotImplementedError
@@ -167,8 +176,7 @@ class Sheet:
         if pa.types.is_dictionary(values.type):
             codes, values = self._distinct(name)
         try:
-            decimal = "." if whole else "," if self.separator == ";" else None
-            numbers = cells.to_numbers(values, decimal=decimal)
+            numbers = cells.to_numbers(values, decimal="." if whole else self._decimal)
         except cells.BadCell as error:
             index = error.index if codes is None else int(np.argmax(codes == error.index))
             raise self.fault(index, name, error) from None

@@ -25,6 +25,7 @@ AWKWARD = ["=1+1", "-x", "@a", "'q", "007", "NA", "", " pad ", 'a,"b"', "x\ny", 
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
         CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", ";").replace(".", ",").replace("3400", "3.400"),
         CLEAN.replace("\n", ",,\n") + ",,,,\n",
         CLEAN.replace("d,5,", "  \n\n,,\nd,5"),
         CLEAN.replace("1234.25", '"1,234.25"').replace("5,\n", "5,#DIV/0!\n"),
@@ -38,6 +39,11 @@ AWKWARD = ["=1+1", "-x", "@a", "'q", "007", "NA", "", " pad ", 'a,"b"', "x\ny", 
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     (tmp_path / "t.csv").write_bytes(text.encode())
     assert_frame_equal(read_table(tmp_path / "t.csv"), EXPECTED)
+
+
+def test_accents_are_one_text_however_they_are_stored(tmp_path):
+    (tmp_path / "t.csv").write_bytes("batch,n\nZo\u00eb,1\nZoe\u0308,2\n".encode())
+    assert read_table(tmp_path / "t.csv")["batch"].tolist() == ["Zo\u00eb"] * 2
 
 
 def test_gzip_and_workbooks(tmp_path):
