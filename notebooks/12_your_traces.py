@@ -53,8 +53,9 @@ from matplotlib.ticker import LogLocator, PercentFormatter
 
 from analysis_lib import datasets, page, style, tracing
 from analysis_lib.tables import write_table
-from analysis_lib.tracing import plots
+from analysis_lib.tracing import loop_plots, plots
 from analysis_lib.tracing.holdout import summarise_holdout
+from analysis_lib.tracing.loop_tests import check_fdr
 
 page.setup()
 source = datasets.for_chapter(
@@ -183,10 +184,12 @@ page.table(
             "Filled (%)": 100 * scores["filled"],
             "Median error (nm)": scores["median_error_nm"],
             "Mean error (nm)": scores["mean_error_nm"],
+            "Energy score (nm)": scores["energy_nm"],
         }
     ).round(),
     f"The hold-out test. Errors are for the {scores['spots'].max():,} hidden spots that every "
-    "method filled.",
+    "method filled. The energy score also judges the scatter of ten polymer draws; for a single "
+    "guess it is the mean error. Lower is better.",
     source,
     index=False,
 )
@@ -290,6 +293,7 @@ page.figure(
 # [The loop chapter](05_loop_calling.ipynb) explains the test.
 
 # %%
+check_fdr(FDR)
 calls, untested = {}, {}
 for name, region in regions.items():
     try:
@@ -326,6 +330,16 @@ if n_loops:
         source,
         index=False,
     )
+    best = strongest["region"].iloc[0]
+    fig, ax = plt.subplots(figsize=(4.6, 3.8))
+    loop_plots.loop_map(regions[best], calls[best], ax=ax, colourbar="Mean distance (nm)")
+    page.figure(
+        fig,
+        f"Loops in {page.literal(best)}, the region with the strongest. Each circle should mark a "
+        "patch that is nearer than its surroundings. Distrust one that lies on a poorly detected "
+        "locus.",
+        source,
+    )
 elif calls:
     page.say(f"No loop was found at a false discovery rate of {FDR}.")
 
@@ -356,8 +370,8 @@ page.say("Saved in the `OUTPUT` folder: " + ", ".join(f"`{path.name}`" for path 
 errors_nm = scores["median_error_nm"].dropna()
 share = n_measured / (n_measured + n_imputed + n_missing)
 page.takeaways(
-    f"The data hold {quality['Traces'].sum():,} traces in {len(regions)} "
-    f"region{'s' * (len(regions) > 1)}, with {share:.0%} of spots measured.",
+    f"The {'simulated ' * source.simulated}data hold {quality['Traces'].sum():,} traces in "
+    f"{len(regions)} region{'s' * (len(regions) > 1)}, with {share:.0%} of spots measured.",
     f"On hidden spots, **{style.METHOD_NAMES[errors_nm.idxmin()]}** guessed best, with a median "
     f"error of {errors_nm.min():,.0f} nm. Neighbouring loci lie about "
     f"{quality['Neighbours (nm)'].median():,.0f} nm apart."
