@@ -55,7 +55,7 @@ import numpy as np
 import pandas as pd
 
 from analysis_lib import datasets, imaging, page, style
-from analysis_lib.datasets import emish, epics_tables
+from analysis_lib.datasets import epics_tables
 from analysis_lib.imaging import clustering, model_plots, model_table
 from analysis_lib.tables import read_table
 
@@ -320,7 +320,8 @@ if from_paper:
         f"{(table['e3_vox2'].abs() < 1e-9).sum()} are exactly flat. "
     )
     if STACKS and images.origin == "real":
-        volume_nm3 = table["volume_vox"] * table["batch"].map(emish.VOXEL_NM).map(np.prod)
+        voxel_nm3 = {stack.batch: np.prod(stack.voxel_nm) for stack in images.data.stacks}
+        volume_nm3 = table["volume_vox"] * table["batch"].map(voxel_nm3)
         number = table["stack"].str.extract(r"(\d+)")[0].astype(int)
         whole_nm3 = images.data.structures.set_index("structure")["volume_nm3"]
         covered = 100 * volume_nm3.groupby(number).sum() / whole_nm3
