@@ -15,3 +15,27 @@ from .reading import read_traces
 from .simulation import simulate_traces
 from .traces import Traces
 from .writing import write_traces
+
+__all__ = [
+    "PolymerModel",
+    "Traces",
+    "call_loops",
+    "distance_map",
+    "fit_polymer",
+    "hide_spots",
+    "holdout",
+    "impute",
+    "impute_each",
+    "impute_regions",
+    "map_correlation",
+    "mean_imputed_distances",
+    "pair_distances",
+    "pair_moments",
+    "plots",
+    "read_bedpe",
+    "read_traces",
+    "simulate_traces",
+    "to_map",
+    "write_bedpe",
+    "write_traces",
+]
