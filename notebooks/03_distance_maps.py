@@ -221,7 +221,7 @@ def correlation_figure(scores):
     ax.grid(axis="y", color=style.MISSING, linewidth=0.5)
     step = 1 + len(names) // 30
     ax.set_xticks(range(0, len(names), step), names[::step], rotation=60, parse_math=False)
-    fig.legend(loc="outside upper center", ncols=5, handletextpad=0.1, columnspacing=1)
+    fig.legend(loc="outside lower center", ncols=5, handletextpad=0.1, columnspacing=1)
     return fig
 
 

@@ -73,7 +73,7 @@ for rows, (label, colour) in zip((low, high), GROUPS.items(), strict=True):
     half_bar = 0.5 / regions[shown].n_loci
     span = rate[rows].min() - half_bar, rate[rows].max() + half_bar
     ax.axvspan(*span, color=colour, alpha=0.3, linewidth=0, zorder=0, label=label)
-fig.legend(loc="outside upper center", ncols=2)
+fig.legend(loc="outside lower center", ncols=2)
 page.figure(
     fig,
     f"The tertiles of {page.literal(shown)}, with {len(low):,} traces each. On average the worst "
@@ -133,7 +133,7 @@ step = 1 + len(regions) // 30
 ax.set_xticks(range(0, len(regions), step), list(regions)[::step], rotation=60, parse_math=False)
 ax.set(ylabel="Accuracy of the SVM", xlim=(-0.6, len(regions) - 0.4))
 ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-fig.legend(loc="outside upper center", ncols=3)
+fig.legend(loc="outside lower center", ncols=3)
 page.figure(
     fig,
     f"How well the SVM tells the tertiles apart. Markers are the mean of {FOLDS} folds, and lines "

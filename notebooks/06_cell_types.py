@@ -295,7 +295,7 @@ axes[0].set(title="Clustering, without labels", ylabel="AMI")
 axes[0].set_ylim(-0.02, max(0.25, 1.1 * results["ami"].max()))
 axes[1].set(title="SVM, trained with labels", ylabel="Accuracy", ylim=(0.45, 1))
 axes[1].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
+fig.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
 page.figure(
     fig,
     f"IMR90 against HCT116, with {SAMPLE} traces of each. Lines are the mean of {REPEATS} random "

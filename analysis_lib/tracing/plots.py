@@ -199,7 +199,9 @@ def trace_3d(
         axes.legend(loc="upper left", fontsize="small", handletextpad=0.1)
     if colourbar:
         place = axes.inset_axes((1.1, 0.25, 0.03, 0.5))
-        axes.figure.colorbar(scale, cax=place, label="Locus")
+        axes.figure.colorbar(
+            scale, cax=place, label="Locus", ticks=MaxNLocator(4, steps=[1, 2, 5, 10], integer=True)
+        )
     return axes
 
 
