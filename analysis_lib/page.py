@@ -81,7 +81,9 @@ def figure(fig: Figure, caption: str, source: Source, *more: Source) -> None:
     """Show a figure with its caption, stamped if any of its sources is simulated."""
     simulated = _origin((source, *more)) == "simulated"
     if simulated:
-        fig.text(1, 1, "SIMULATED DATA", ha="right", va="bottom", color=style.VERMILION, weight=700)
+        fig.text(
+            1, 1.02, "SIMULATED DATA", ha="right", va="bottom", color=style.VERMILION, weight=700
+        )
     png = io.BytesIO()
     fig.savefig(png, format="png", dpi=160, bbox_inches="tight")
     plt.close(fig)
