@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis_lib import engines, imaging
-from analysis_lib.commands.impute_job import choose_engine
+from analysis_lib.workers.launcher import launched_size
 
 
 def _classify(
@@ -40,13 +40,17 @@ def measure_files(
     ``reading`` and ``measuring`` are the options of :func:`imaging.find_stacks` and
     :func:`imaging.measure_stacks`. With no ``classify_seed``, domains are not clustered.
     """
-    engine = choose_engine(engine, attaching=False)
+    if launched_size() > 1:
+        # Late, since that module loads all the imputers.
+        from analysis_lib.commands.impute_job import choose_engine
+
+        engine = choose_engine(engine, attaching=False)
     if output.is_file() or output.suffix.lower() in (".csv", ".tsv", ".tif", ".tiff"):
         raise ValueError(f"--output takes a folder, which gets several files, and not {output}.")
     stacks = imaging.find_stacks(paths, **reading)
     batches = ", ".join(dict.fromkeys(stack.batch for stack in stacks))
     report(f"Stacks to measure by {measuring['method']}: {len(stacks):,} (batches: {batches})")
-    with engines.start(engine, workers) as executor:
+    with engines.start(engine or "threads", workers) as executor:
         measured = imaging.measure_stacks(
             stacks, labels_folder=output / "labels", executor=executor, **measuring
         )

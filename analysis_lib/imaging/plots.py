@@ -125,6 +125,7 @@ def show_3d(domains: Domains, *, most_voxels: int = 70, ax: Any = None) -> Any:
         axis.labelpad = -6
         axis.set_major_locator(plt.MaxNLocator(3, steps=[1, 2, 5], prune="lower"))
     ax.tick_params(labelsize=6, pad=-3)
+    ax.set_facecolor("none")  # or it would hide the z label of the axes to its left
     ax.set_box_aspect(sides, zoom=0.9)
     ax.view_init(elev=25, azim=-65 if sides[0] >= sides[1] else -25)  # the long side faces us
     return ax
