@@ -25,6 +25,8 @@ from analysis_lib.tracing.polymer_uncertainty import SpotUncertainty
 from analysis_lib.tracing.simulation import Seed
 from analysis_lib.tracing.traces import Traces
 
+MAX_LOCI = 5_000
+_SPOT_BYTES = 200
 _INLINE_SPOTS, _TASK_SPOTS, _BATCH_SPOTS = 20_000, 500_000, 4_000_000
 
 
@@ -148,7 +150,7 @@ class PolymerModel:
             problem = "its traces vary along an axis on which the fitted traces were flat"
         else:
             return require_memory(
-                200 * traces.observed.size,
+                _SPOT_BYTES * traces.observed.size,
                 f"Filling {traces.n_traces:,} traces x {traces.n_loci:,} loci",
                 "Select some of the traces at a time: one model serves them all.",
             )
@@ -195,6 +197,17 @@ class PolymerModel:
         return f"<p><b>{title}</b><br>{'<br>'.join(lines)}</p>"
 
 
+def check_size(n_traces: int, n_loci: int, *, workers: int = 1) -> None:
+    """Refuse a region that is past the size limit, or would not fit in memory."""
+    job = f"A polymer model of {n_traces:,} traces x {n_loci:,} loci"
+    remedy = "Split the region, or fill groups of traces separately."
+    if n_loci > MAX_LOCI:
+        raise ValueError(f"{job} is past the limit of {MAX_LOCI:,} loci a region. {remedy}")
+    each = 100 * n_loci**2 + 200 * min(_TASK_SPOTS, n_traces * n_loci)
+    filling = _SPOT_BYTES * n_traces * n_loci + workers * each
+    require_memory(max(fit_bytes(n_traces, n_loci), filling), job, remedy)
+
+
 def can_fit_polymer(traces: Traces) -> bool:
     """Whether the traces show any distance, without which :func:`fit_polymer` has no scale."""
     return traces.n_loci > 1 and bool(shows_distance(traces.xyz_nm, traces.observed).any())
@@ -227,11 +240,7 @@ def fit_polymer(traces: Traces, *, executor: Executor | None = None) -> PolymerM
             f"Region {traces.name} has no trace with two measured spots in different places, so "
             "there is no distance to learn from. Fit the model on other traces of these loci."
         )
-    require_memory(
-        fit_bytes(traces.n_traces, traces.n_loci),
-        f"A polymer model of {traces.n_loci:,} loci",
-        "Split the region into shorter ones, with select(loci=...).",
-    )
+    check_size(traces.n_traces, traces.n_loci)
     with _workers(traces, executor) as workers:
         parameters = learn(traces.xyz_nm, traces.observed, start_bp, workers)
     usable = int((traces.observed.sum(axis=1) > 1).sum())

@@ -25,7 +25,7 @@ from analysis_lib.tracing.polymer_posterior import (
     trusted,
 )
 
-_SMOOTH_PASSES, _DETAIL_PASSES = 4, 3
+_SMOOTH_PASSES, _DETAIL_PASSES = 3, 3
 #: Enough spots for the smooth curve, and enough traces for the detail.
 _SMOOTH_SPOTS, _DETAIL_TRACES = 10_000, 4_000
 _CALIBRATION_SPOTS, _CALIBRATION_SHARE = 20_000, 0.2
@@ -255,8 +255,11 @@ def learn(
         weights = _update_weights(weights, shapes, evidence)
         model = replace(_update_priors(model, evidence, seen), **smooth())
     detail = None
-    for _ in range(_DETAIL_PASSES):
+    for turn in range(1, _DETAIL_PASSES + 1):
         evidence = sample.evidence(model, len(x))
         detail = detail or Detail(model, evidence, seen)
         model = _update_priors(detail.step(model, evidence), evidence, seen)
+        # Only loops are large enough to need the last pass.
+        if turn == _DETAIL_PASSES - 1 and not len(detail.loops):
+            break
     return _calibrate(model, xyz_nm, seen, executor)
