@@ -32,7 +32,6 @@ LOCI = None  # for your own table: its locus table, if the loci are only numbere
 UNIT = None  # for your own table: "nm", "um" or a voxel size, if it declares none
 COLUMNS = None  # for your own table: unusual column names, such as {"trace": "fibre"}
 MAX_REGIONS = 6  # how many regions to compare the engines on
-METHOD = "snapfish"  # or "polymer"
 ENGINES = ["threads", "ipyparallel", "ipyparallel-mpi", "mpi"]  # those to try, if installed
 WORKERS = 2  # at most the number of cores, for the timings to mean anything
 TRACE_COUNTS = [1_000, 2_000, 4_000, 8_000, 16_000]  # simulated, each with 60 loci
@@ -45,6 +44,7 @@ import time
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import LogLocator
 from scipy.optimize import nnls
 
 from analysis_lib import datasets, engines, page, parallel, project, style, tracing
@@ -80,8 +80,8 @@ simulation = datasets.Source("simulated traces", "simulated")
 # positions are each cut into a few tasks a worker. Every worker computes on one thread, so the
 # cores are not oversubscribed.
 #
-# We first impute without any workers, for a result to compare with. One region is simulated, and is
-# large enough to be shared.
+# We first run SnapFISH-IMPUTE without any workers, for a result to compare with. One region is
+# simulated, and is large enough to be shared.
 
 
 # %%
@@ -90,8 +90,8 @@ def simulate(n_traces, n_loci):
 
 
 large = simulate(SHARED_TRACES, 60)
-serial = tracing.impute_regions(regions, METHOD, executor=parallel.SERIAL)
-serial_large = tracing.impute(large, METHOD, executor=parallel.SERIAL)
+serial = tracing.impute_regions(regions, executor=parallel.SERIAL)
+serial_large = tracing.impute(large, executor=parallel.SERIAL)
 
 # %% [markdown]
 # Each engine now repeats the work. The small regions come first, so that the large one is timed
@@ -103,9 +103,9 @@ def try_engine(engine, workers):
     began = time.perf_counter()
     with engines.start(engine, workers=workers) as executor:
         start_s = time.perf_counter() - began
-        filled = tracing.impute_regions(regions, METHOD, executor=executor)
+        filled = tracing.impute_regions(regions, executor=executor)
         began = time.perf_counter()
-        filled_large = tracing.impute(large, METHOD, executor=executor)
+        filled_large = tracing.impute(large, executor=executor)
         seconds = time.perf_counter() - began
     pairs = [(filled_large, serial_large), *((filled[name], serial[name]) for name in regions)]
     identical = all(a.xyz_nm.tobytes() == b.xyz_nm.tobytes() for a, b in pairs)
@@ -169,7 +169,7 @@ class Stopwatch(parallel.InlineExecutor):
 def time_one_core(n_traces, n_loci):
     traces, stopwatch = simulate(n_traces, n_loci), Stopwatch()
     began = time.process_time()
-    tracing.impute(traces, METHOD, executor=stopwatch)
+    tracing.impute(traces, executor=stopwatch)
     cpu_s = time.process_time() - began
     return {"cpu_s": cpu_s, "serial_share": 1 - stopwatch.in_tasks_s / cpu_s}
 
@@ -184,10 +184,11 @@ for ax, timings, label in (
     (middle, by_loci, "Loci, in 500 traces"),
 ):
     sizes, cpu_s = timings.index.to_numpy(), timings["cpu_s"].to_numpy()
-    ax.loglog(sizes, cpu_s, "o-", color=style.METHOD_COLOURS[METHOD], label="Measured")
+    ax.loglog(sizes, cpu_s, "o-", color=style.METHOD_COLOURS["snapfish"], label="Measured")
     ax.loglog(sizes, cpu_s[0] * sizes / sizes[0], ":", color=style.GREY, label="In proportion")
     ax.set_xticks(sizes[::2], [f"{size:,}" for size in sizes[::2]])
-    ax.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+    ax.minorticks_off()
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.yaxis.set_major_formatter("{x:g}")
     ax.set(xlabel=label, ylabel="CPU time on one core (s)")
 left.legend()
@@ -200,7 +201,7 @@ right.set_ylim(0, 1.6 * runs["seconds"].max())
 right.legend(loc="upper right", labelspacing=0.2)
 page.figure(
     fig,
-    f"Time for {style.METHOD_NAMES[METHOD]}, with 70% of spots detected. Left and middle: both "
+    "Time for SnapFISH-IMPUTE, with 70% of spots detected. Left and middle: both "
     "axes are logarithmic, and the dotted line is a time in proportion to the size. Right: the "
     f"{SHARED_TRACES:,} traces of the table above, without start-up.",
     simulation,
@@ -372,7 +373,7 @@ paper_sized = time_one_core(649, 41)["cpu_s"] * 2
 growth = np.polyfit(np.log(n), np.log(by_traces["cpu_s"]), 1)[0]
 page.say(
     "- **About 5 minutes with 40 processes, for 1,298 traces of 41 loci.** For two simulated "
-    f"alleles of that size, {style.METHOD_NAMES[METHOD]} takes {paper_sized:.2f} s here, on one "
+    f"alleles of that size, ours takes {paper_sized:.2f} s here, on one "
     "core.\n"
     "- **Time grows roughly linearly with the number of traces.** Here it grows as their number to "
     f"the power {growth:.1f}, from {n[0]:,.0f} to {n[-1]:,.0f} traces. A power of 1 is linear. The "

@@ -10,7 +10,6 @@ import numpy as np
 from tqdm import tqdm
 
 from analysis_lib import engines, parallel, tracing
-from analysis_lib.memory import require_memory
 from analysis_lib.tracing import polymer, resuming, snapfish
 from analysis_lib.tracing.traces import Traces
 from analysis_lib.tracing.writing import output_paths
@@ -40,15 +39,10 @@ def _refuse_inputs(outputs: Sequence[Path], inputs: Sequence[str | Path]) -> Non
 
 
 def _check_sizes(regions: Mapping[str, Traces], method: str, workers: int) -> None:
-    for name, traces in regions.items():
-        if method == "snapfish":
-            snapfish.check_size(traces.n_traces, traces.n_loci, workers=workers)
-        elif method.startswith("polymer"):
-            require_memory(
-                polymer.fit_bytes(traces.n_traces, traces.n_loci),
-                f"A polymer model of the {traces.n_loci:,} loci of {name}",
-                "Split the region into shorter ones.",
-            )
+    checks = {"snapfish": snapfish.check_size, "polymer": polymer.check_size}
+    if check_size := checks.get(method.removesuffix("_mean")):
+        for traces in regions.values():
+            check_size(traces.n_traces, traces.n_loci, workers=workers)
 
 
 def _rehearse_writing(regions: Mapping[str, Traces], output: Path, format: str) -> None:

@@ -129,7 +129,10 @@ ONCE = {
     for n in (1, 2)
 }
 CASES = {
-    **{f"{m}, Sox2 649 traces x 41 loci, one core": partial(reference, m) for m in METHODS},
+    **{
+        f"{m}, Sox2 649 traces x 41 loci, one core": partial(reference, m)
+        for m in ("snapfish", "polymer_mean")
+    },
     **{f"{m}, all 19 regions of mesc-25kb": partial(all_regions, m) for m in METHODS},
     "chromatin-book impute, mesc-25kb from FOF-CT to FOF-CT": command,
     **ONCE,

@@ -41,10 +41,11 @@ def hardware():
     processor = platform.processor() or platform.machine()
     with suppress(OSError, IndexError):
         processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    busy = ", busy with other work" if psutil.cpu_percent(interval=0.5) > 30 else ""
     return (
         f"{processor}, {parallel.worker_count(None)} cores, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GB, {platform.system()}, "
-        f"Python {platform.python_version()}"
+        f"Python {platform.python_version()}{busy}"
     )
 
 
@@ -129,7 +130,8 @@ def main():
         if figures is None:
             failed.append(f"{group}: {case}")
             continue
-        figures |= {key: f"{figures[key]:.4g}" for key in FIGURES if figures.get(key) is not None}
+        figures = {key: value for key, value in figures.items() if value is not None}
+        figures |= {key: f"{figures[key]:.4g}" for key in FIGURES if key in figures}
         print("   ", ", ".join(f"{key} {value}" for key, value in figures.items()), flush=True)
         if "skipped" not in figures and not options.smoke:
             update(options.output, {"group": group, "case": case} | figures | context, cases)
