@@ -44,8 +44,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from analysis_lib import datasets, files, imaging, page, style
-from analysis_lib.imaging import model_plots, plots
-from analysis_lib.imaging.clustering import NoClasses
+from analysis_lib.imaging import NoClasses, model_plots, plots
 
 
 def find_own(path):

@@ -5,17 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from analysis_lib import engines, imaging
-from analysis_lib.workers.launcher import launched_size
+from analysis_lib.commands.launching import choose_engine
 
 
 def _classify(
     measured: "imaging.Measurements", output: Path, seed: int, report: Callable[[str], None]
 ) -> list[Path]:
-    from analysis_lib.imaging.clustering import NoClasses
-
     try:
         result = imaging.classify_domains(measured.table, chromatin=measured.chromatin, rng=seed)
-    except NoClasses as reason:
+    except imaging.NoClasses as reason:
         report(str(reason))
         if (output / "model.json").exists():
             report(f"states.csv and model.json in {output} are from an earlier run.")
@@ -40,17 +38,13 @@ def measure_files(
     ``reading`` and ``measuring`` are the options of :func:`imaging.find_stacks` and
     :func:`imaging.measure_stacks`. With no ``classify_seed``, domains are not clustered.
     """
-    if launched_size() > 1:
-        # Late, since that module loads all the imputers.
-        from analysis_lib.commands.impute_job import choose_engine
-
-        engine = choose_engine(engine, attaching=False)
+    engine = choose_engine(engine, attaching=False)
     if output.is_file() or output.suffix.lower() in (".csv", ".tsv", ".tif", ".tiff"):
         raise ValueError(f"--output takes a folder, which gets several files, and not {output}.")
     stacks = imaging.find_stacks(paths, **reading)
     batches = ", ".join(dict.fromkeys(stack.batch for stack in stacks))
     report(f"Stacks to measure by {measuring['method']}: {len(stacks):,} (batches: {batches})")
-    with engines.start(engine or "threads", workers) as executor:
+    with engines.start(engine, workers) as executor:
         measured = imaging.measure_stacks(
             stacks, labels_folder=output / "labels", executor=executor, **measuring
         )

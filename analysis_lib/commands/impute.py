@@ -109,7 +109,8 @@ def impute(
       chromatin-book impute spots.tsv --loci loci.tsv --unit nm -o imputed.csv
       mpiexec -n 8 chromatin-book impute core.csv -o imputed.csv
     """
-    from analysis_lib.commands.impute_job import choose_engine, impute_files
+    from analysis_lib.commands.impute_job import impute_files
+    from analysis_lib.commands.launching import choose_engine
 
     engine = choose_engine(engine, attaching=profile is not None)
     try:

@@ -1,6 +1,5 @@
 """From trace tables to an imputed one: check, read, impute with regions kept, and write."""
 
-import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,23 +12,6 @@ from analysis_lib import engines, parallel, tracing
 from analysis_lib.tracing import polymer, resuming, snapfish
 from analysis_lib.tracing.traces import Traces
 from analysis_lib.tracing.writing import output_paths
-from analysis_lib.workers import ranks
-from analysis_lib.workers.launcher import launched_rank, launched_size
-
-
-def choose_engine(engine: str | None, *, attaching: bool) -> str:
-    """The engine to use. Under ``mpiexec`` only rank 0 returns, and the others become workers."""
-    if launched_size() == 1:
-        return engine or ("ipyparallel" if attaching else "threads")
-    if engine not in (None, "mpi"):
-        if launched_rank():
-            sys.exit(0)
-        raise ValueError(
-            f"With --engine {engine}, each of the {launched_size()} ranks would do the whole job. "
-            "Leave out either --engine or the launcher."
-        )
-    ranks.join_job(launched_size())
-    return "mpi"
 
 
 def _refuse_inputs(outputs: Sequence[Path], inputs: Sequence[str | Path]) -> None:

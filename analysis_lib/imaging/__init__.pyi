@@ -4,6 +4,8 @@ from .emish import match_grey, segment_emish
 from .features import FEATURES, measure_domains
 from .label_files import read_labels, write_labels
 from .model_files import read_model, write_model
+from .model_result import Classification
+from .model_table import NoClasses
 from .pipeline import Measurements, measure_stacks
 from .reading import read_volume
 from .sim import find_nucleus, segment_sim
@@ -13,8 +15,10 @@ from .volume import Domains, Volume
 
 __all__ = [
     "FEATURES",
+    "Classification",
     "Domains",
     "Measurements",
+    "NoClasses",
     "Stack",
     "Volume",
     "classify_domains",

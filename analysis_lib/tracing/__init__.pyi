@@ -7,10 +7,11 @@ from .distances import (
     pair_moments,
     to_map,
 )
-from .holdout import hide_spots, holdout
+from .holdout import hide_spots, holdout, summarise_holdout
 from .imputation import impute, impute_each, impute_regions
 from .loops import call_loops, read_bedpe, write_bedpe
 from .polymer import PolymerModel, fit_polymer
+from .polymer_uncertainty import SpotUncertainty
 from .reading import read_traces
 from .simulation import simulate_traces
 from .traces import Traces
@@ -18,6 +19,7 @@ from .writing import write_traces
 
 __all__ = [
     "PolymerModel",
+    "SpotUncertainty",
     "Traces",
     "call_loops",
     "distance_map",
@@ -35,6 +37,7 @@ __all__ = [
     "read_bedpe",
     "read_traces",
     "simulate_traces",
+    "summarise_holdout",
     "to_map",
     "write_bedpe",
     "write_traces",
