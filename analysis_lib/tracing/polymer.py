@@ -70,7 +70,8 @@ class PolymerModel:
     def noise_nm(self) -> np.ndarray:
         """``(loci, 3)``: the SD, in a typical trace, of what a spot shares with no other spot.
 
-        That is the localisation error, and any folding finer than the step between loci.
+        It mixes localisation error with folding finer than the step between loci. Traces barely
+        tell those apart, so use it to compare loci and axes, not as the microscope's precision.
         """
         fit = self.parameters
         variance = fit.noise * np.exp(fit.typical_scales[1]) * (fit.level_prior @ LEVELS)

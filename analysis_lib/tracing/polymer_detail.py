@@ -111,7 +111,8 @@ class Detail:
         length = np.maximum(_across_pairs(base @ base.T), 1e-9)
         share = _across_pairs(base * self.resolved @ base.T) / length
         stiffness = self.best * share**2 / np.maximum(share, self.detection) + 1
-        loops, explained = [], np.zeros_like(slopes)
+        loops: list[np.ndarray] = []
+        explained = np.zeros_like(slopes)
         while len(loops) < min(_MOST_LOOPS, loci // 3):
             slope = _across_pairs(base @ (slopes - explained) @ base.T) / length
             change = np.maximum(slope / stiffness, -0.9)

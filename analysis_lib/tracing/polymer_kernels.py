@@ -6,6 +6,8 @@ holds each trace's log ``a`` and log ``b``. ``live`` is 1 for an axis that varie
 one, on which ``x`` is zero.
 """
 
+from typing import Any
+
 import llvmlite.binding
 import numba
 import numpy as np
@@ -19,7 +21,7 @@ PIECE_SPOTS = 80
 _kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
-def _lapack(name: str, arguments: int) -> numba.types.ExternalFunction:
+def _lapack(name: str, arguments: int) -> Any:
     # Bound by name, not by address, so that the kernels that call it can be cached.
     address = get_cython_function_address("scipy.linalg.cython_lapack", name)
     llvmlite.binding.add_symbol(f"polymer_{name}", address)

@@ -6,6 +6,7 @@ last the spread of the predictions is calibrated on held-out spots.
 
 from concurrent.futures import Executor
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
@@ -228,7 +229,7 @@ def learn(
     shapes = _smooth_shapes(start_bp.astype(float))
     weights = _match_distances(x[:few], seen[:few], unit_nm > 0, shapes)
 
-    def smooth() -> dict[str, np.ndarray]:
+    def smooth() -> dict[str, Any]:
         return {
             "chain": np.tensordot(weights[:, 1:], shapes, 1),
             "noise": weights[:, :1] * np.ones(loci),

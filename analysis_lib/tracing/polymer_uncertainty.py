@@ -31,10 +31,8 @@ class SpotUncertainty:
     def _chance_within(self, radius: np.ndarray, noise_share: np.ndarray) -> np.ndarray:
         """The chance of lying within ``radius`` SDs: a mixture over the spot's noise level."""
         relative = LEVELS / (self.level_prior @ LEVELS)
-        return sum(
-            chance * chdtr(self.axes, radius**2 / (1 + noise_share * (level - 1)))
-            for chance, level in zip(self.level_prior, relative, strict=True)
-        )
+        variance = 1 + noise_share[:, None] * (relative - 1)
+        return chdtr(self.axes, radius[:, None] ** 2 / variance) @ self.level_prior
 
     def region_nm(self, probability: float = 0.9) -> np.ndarray:
         """``(traces, loci, 3)`` half-widths of the ellipsoid that holds a spot with this chance.
