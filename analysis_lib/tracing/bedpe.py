@@ -92,8 +92,9 @@ def _from_file(path: Path) -> Sheet:
         ):
             raise ValueError(f"{sheet.name} has the columns {', '.join(sheet.names)}. {_LAYOUT}")
         names = [*ANCHORS, *(sheet.names[6:] if own else _OPTIONAL)][: len(first)]
-    table = pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
-    table = table.reindex(columns=range(max(len(names), table.shape[1])))
+    width = max([len(names), *map(len, rows.values())])
+    padded = [row + [""] * (width - len(row)) for row in rows.values()]
+    table = pd.DataFrame(padded, index=list(rows), columns=range(width), dtype="string")
     result = FrameSheet(table.mask(table == ""), sheet.name)
     result.notes, result.separator = sheet.notes, sheet.separator
     result.rename(names)

@@ -19,6 +19,8 @@ class LoopScales:
     ----------
     step_bp
         The median step between loci.
+    even
+        Whether most steps are within a tenth of that.
     inner_bp, outer_bp
         A pair's ring is the pairs more than ``inner_bp`` and at most ``outer_bp`` from it. Loci
         ``inner_bp`` apart also set the distance that counts as a contact.
@@ -31,6 +33,7 @@ class LoopScales:
     """
 
     step_bp: int
+    even: bool
     inner_bp: int
     outer_bp: int
     separation_bp: tuple[float, float]
@@ -46,9 +49,10 @@ def loop_scales(
     step = int(steps[(len(steps) - 1) // 2])
     unit = min(max(25_000, step), 5 * step)
     inner, outer, link = (int(unit * times / step + 0.1) for times in (1, 2, 0.8))
-    even = np.mean(np.abs(steps - step) <= step / 10) >= 0.5
+    even = bool(np.mean(np.abs(steps - step) <= step / 10) >= 0.5)
     return LoopScales(
         step_bp=step,
+        even=even,
         inner_bp=inner * step,
         outer_bp=outer * step,
         separation_bp=separation_bp or (4 * unit, max(1_000_000, 40 * unit)),
@@ -82,7 +86,12 @@ def ring_totals(pair_values: np.ndarray, windows: np.ndarray) -> np.ndarray:
 
 
 def ring_shrinkage(
-    separation_bp: np.ndarray, mean_nm: np.ndarray, count: np.ndarray, windows: np.ndarray
+    separation_bp: np.ndarray,
+    mean_nm: np.ndarray,
+    count: np.ndarray,
+    windows: np.ndarray,
+    *,
+    even: bool,
 ) -> np.ndarray:
     """For each pair, the factor of at most 1 that undoes a ring's lean to longer separations.
 
@@ -97,8 +106,9 @@ def ring_shrinkage(
     x -= np.average(x, weights=weight)
     exponent = np.clip(np.sum(weight * x * y) / np.sum(weight * x * x), 0, 1)
     expected = separation_bp**exponent
-    # A locus that is hardly ever detected leaves a gap as surely as one without a probe.
-    usual = count >= np.median(weight) / 10
+    # A pair weighs in a ring as often as it is seen. On a grid that evens out, and the published
+    # test stands unless a locus is hardly ever detected.
+    usual = count >= np.median(weight) / 10 if even else count
     in_ring = ring_totals(expected * usual, windows)
     balanced = expected * ring_totals(usual, windows)
     return np.divide(balanced, in_ring, out=np.ones(len(count)), where=in_ring > balanced + 1e-3)

@@ -244,7 +244,9 @@ def pair_tests(
     found, share = loop_pooling.pool(each) if imputed == "pool" else (next(each), None)
 
     # Shorter pairs lie beside the diagonal, where every ring leans. They are never loops.
-    shrinkage = loop_rings.ring_shrinkage(separation, found.pair_nm, found.count, windows)
+    shrinkage = loop_rings.ring_shrinkage(
+        separation, found.pair_nm, found.count, windows, even=scales.even
+    )
     ring_nm = found.ring_nm * np.where(in_range, shrinkage, 1)
     variance = found.pair_variance + found.ring_variance
     tested = np.flatnonzero(ringed & (variance > 0) & (found.df > 0))
