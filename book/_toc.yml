@@ -10,7 +10,7 @@ parts:
       - file: notebooks/05_loop_calling
       - file: notebooks/06_cell_types
       - file: notebooks/07_accuracy
-  - caption: Chromatin domains in images
+  - caption: Domains in images
     chapters:
       - file: notebooks/08_stack_to_domains
       - file: notebooks/09_open_closed

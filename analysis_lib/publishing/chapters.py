@@ -81,7 +81,9 @@ def arrange(notebook: NotebookNode, name: str) -> None:
     )
     after = _after_opening(notebook)
     notebook.cells[after:after] = [
-        new_code_cell(outputs=top, metadata={"tags": ["remove-input"]}),
+        new_code_cell(
+            "# MyST-NB drops an empty cell.", outputs=top, metadata={"tags": ["remove-input"]}
+        ),
         new_markdown_cell(f"Download this chapter as a {links}."),
     ]
 
