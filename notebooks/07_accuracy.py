@@ -44,7 +44,7 @@ from matplotlib.ticker import PercentFormatter
 
 from analysis_lib import datasets, page, style, tracing
 from analysis_lib.tracing import tertiles
-from analysis_lib.tracing.holdout import summarise_holdout
+from analysis_lib.tracing.evaluation import summarise_holdout
 
 page.setup()
 source = datasets.for_chapter(DATA, lambda path: tracing.read_traces(path, LOCI, UNIT, COLUMNS))

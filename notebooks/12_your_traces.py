@@ -54,7 +54,7 @@ from matplotlib.ticker import LogLocator, PercentFormatter
 from analysis_lib import datasets, page, style, tracing
 from analysis_lib.tables import write_table
 from analysis_lib.tracing import loop_plots, plots
-from analysis_lib.tracing.holdout import summarise_holdout
+from analysis_lib.tracing.evaluation import summarise_holdout
 from analysis_lib.tracing.loop_tests import check_fdr
 
 page.setup()

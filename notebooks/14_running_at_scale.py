@@ -26,7 +26,7 @@
 # The engines are compared on these traces. The timings use simulated traces, as those can have any
 # size.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "timed"]
 DATA = "mesc-25kb"  # a data set's name, or the path of your own table
 LOCI = None  # for your own table: its locus table, if the loci are only numbered
 UNIT = None  # for your own table: "nm", "um" or a voxel size, if it declares none

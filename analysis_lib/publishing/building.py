@@ -3,6 +3,7 @@
 Nothing is cached between builds, so no number can outlive the code or data that made it.
 """
 
+import asyncio
 import re
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import jupytext
 import pandas as pd
+from nbformat import NotebookNode
 from sphinx_external_toc.parsing import parse_toc_yaml
 
 from analysis_lib import datasets
@@ -41,18 +43,38 @@ def _chapter_pages(project: Path, wanted: Sequence[str]) -> dict[str, bool]:
     return {page: not names or _short_name(page) in names for page in pages}
 
 
-def _stage_chapter(project: Path, page: str, stage: Path, run: bool) -> list[dict[str, str]]:
-    stem = project / page
-    notebook = chapters.read_chapter(stem)
-    if run:
+async def _run_chapters(notebooks: dict[Path, NotebookNode], report: Callable[[str], None]) -> None:
+    """Run two chapters at a time, since much of each uses one core, and then the timed ones."""
+
+    async def run(stem: Path, slots: asyncio.Semaphore) -> None:
+        async with slots:
+            began = time.monotonic()
+            await chapters.execute(notebooks[stem], stem)
+            report(f"Ran {stem.name} in {time.monotonic() - began:.0f} s")
+
+    for timed, at_once in ((False, 2), (True, 1)):
+        slots = asyncio.Semaphore(at_once)
+        stems = [stem for stem in notebooks if chapters.is_timed(notebooks[stem]) == timed]
+        await asyncio.gather(*(run(stem, slots) for stem in stems))
+
+
+def _stage_chapters(
+    project: Path, pages: dict[str, bool], stage: Path, report: Callable[[str], None]
+) -> dict[str, list[dict[str, str]]]:
+    """Write each chapter's page and downloads, and return its scores."""
+    notebooks = {page: chapters.read_chapter(project / page) for page in pages}
+    chosen = {project / page: notebooks[page] for page, run in pages.items() if run}
+    for stem, notebook in chosen.items():
         jupytext.write(notebook, stage / "downloads" / f"{stem.name}.ipynb")
         jupytext.write(notebook, stage / "downloads" / f"{stem.name}.py", fmt="py:percent")
-        chapters.execute(notebook, stem)
-        chapters.arrange(notebook, stem.name)
-    else:
-        chapters.placeholder(notebook)
-    jupytext.write(notebook, stage / f"{page}.ipynb")
-    return chapters.scores(notebook)
+    asyncio.run(_run_chapters(chosen, report))
+    for page, notebook in notebooks.items():
+        if pages[page]:
+            chapters.arrange(notebook, Path(page).name)
+        else:
+            chapters.placeholder(notebook)
+        jupytext.write(notebook, stage / f"{page}.ipynb")
+    return {page: chapters.scores(notebook) for page, notebook in notebooks.items()}
 
 
 def _render(stage: Path) -> Path:
@@ -88,12 +110,7 @@ def build(
         shutil.copytree(project / "book", stage, ignore=shutil.ignore_patterns("_build", ".*"))
         for folder in ("notebooks", "downloads", "generated"):
             (stage / folder).mkdir()
-        scores = {}
-        for page, run in pages.items():
-            began = time.monotonic()
-            scores[page] = _stage_chapter(project, page, stage, run)
-            if run:
-                report(f"Ran {Path(page).name} in {time.monotonic() - began:.0f} s")
+        scores = _stage_chapters(project, pages, stage, report)
         (stage / "generated/scorecard.md").write_text(generated.scorecard(scores), "utf-8")
         (stage / "generated/data_sets.md").write_text(generated.data_sets(), "utf-8")
         rows = [row for page_rows in scores.values() for row in page_rows]

@@ -28,7 +28,7 @@ def read_chapter(stem: Path) -> NotebookNode:
     return notebook
 
 
-def execute(notebook: NotebookNode, stem: Path) -> None:
+async def execute(notebook: NotebookNode, stem: Path) -> None:
     """Run every cell, in the chapter's folder and with this Python, keeping the outputs."""
     quiet = {"TQDM_DISABLE": "1", "IPP_NONINTERACTIVE": "1"}
     with tempfile.TemporaryDirectory() as private:
@@ -38,12 +38,19 @@ def execute(notebook: NotebookNode, stem: Path) -> None:
             kernel.transport, kernel.ip = "ipc", f"{private}/kernel"
         client = NotebookClient(notebook, kernel, timeout=None, startup_timeout=300)
         try:
-            client.execute(cwd=str(stem.parent), env=os.environ | quiet, cleanup_kc=True)
+            await client.async_execute(
+                cwd=str(stem.parent), env=os.environ | quiet, cleanup_kc=True
+            )
         except CellExecutionError as error:
             raise RuntimeError(
                 f"Chapter {stem.name} failed with {error.ename}: {error.evalue} "
                 "(run its notebook for the traceback)."
             ) from error
+
+
+def is_timed(notebook: NotebookNode) -> bool:
+    """Whether a cell is tagged ``timed``, so that the chapter needs the machine to itself."""
+    return any("timed" in cell.metadata.get("tags", []) for cell in notebook.cells)
 
 
 def _for_build(output: NotebookNode) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from .distances import (
     pair_moments,
     to_map,
 )
-from .holdout import hide_spots, holdout, summarise_holdout
+from .evaluation import hide_spots, holdout, summarise_holdout
 from .imputation import impute, impute_each, impute_regions
 from .loops import call_loops, read_bedpe, write_bedpe
 from .polymer import PolymerModel, fit_polymer

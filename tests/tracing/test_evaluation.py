@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from analysis_lib.tracing import Traces, hide_spots, holdout, impute, simulate_traces
-from analysis_lib.tracing.holdout import energy_score, summarise_holdout
+from analysis_lib.tracing.evaluation import energy_score, summarise_holdout
 from analysis_lib.tracing.imputation import gap_lengths
 
 START = np.arange(30) * 25_000
