@@ -454,6 +454,5 @@ page.takeaways(
 # ## References
 #
 # - Yu et al. 2024, SnapFISH-IMPUTE, Fig. 2.
-# - Gneiting and Raftery 2007, for the energy score.
 #
 # See the [full citations](../book/citing.md).

@@ -48,11 +48,12 @@ from matplotlib.ticker import LogLocator
 from scipy.optimize import nnls
 
 from analysis_lib import datasets, engines, page, parallel, project, style, tracing
-from analysis_lib.tracing import snapfish
+from analysis_lib.tracing import polymer, snapfish
 
 page.setup()
 source = datasets.for_chapter(DATA, tracing.read_traces, loci=LOCI, unit=UNIT, columns=COLUMNS)
-page.banner(source)
+sox2 = datasets.for_chapter("sox2-5kb")
+page.banner(source, sox2)
 regions = dict(list(source.data.items())[:MAX_REGIONS])
 simulation = datasets.Source("simulated traces", "simulated")
 
@@ -320,7 +321,8 @@ except MemoryError as refusal:
 # %% tags=["remove-input"]
 page.say(
     f"SnapFISH-IMPUTE takes up to {snapfish.MAX_TRACES:,} traces and {snapfish.MAX_LOCI:,} loci a "
-    "region. There is no limit on the number of regions, but all of them are in memory together."
+    f"region, and the polymer model up to {polymer.MAX_LOCI:,} loci. There is no limit on the "
+    "number of regions, but all of them are in memory together."
 )
 
 # %% [markdown]
@@ -366,21 +368,36 @@ else:
 # %% [markdown]
 # ## The paper's claims
 #
-# The paper's timings describe its own program on its own cluster, so the scorecard leaves them out.
+# The paper timed its own program on the Sox2 traces. We time ours on the same traces, and on
+# subsets of them.
+
+
+# %%
+def least_cpu_s(traces):
+    timings = []
+    for _ in range(3):
+        began = time.process_time()
+        tracing.impute(traces, executor=parallel.SERIAL)
+        timings.append(time.process_time() - began)
+    return min(timings)
+
+
+strides = np.array([1, 2, 4])
+sox2_s = [
+    sum(least_cpu_s(allele.select(slice(None, None, stride))) for allele in sox2.data.values())
+    for stride in strides
+]
+sox2_growth = np.polyfit(-np.log(strides), np.log(sox2_s), 1)[0]
 
 # %% tags=["hide-input"]
-paper_sized = time_one_core(649, 41)["cpu_s"] * 2
+page.scorecard(
+    "running_at_scale", sox2=(sox2_s[0], sox2), growth=(sox2_growth, sox2), many_loci=(None, sox2)
+)
 growth = np.polyfit(np.log(n), np.log(by_traces["cpu_s"]), 1)[0]
 page.say(
-    "- **About 5 minutes with 40 processes, for 1,298 traces of 41 loci.** For two simulated "
-    f"alleles of that size, ours takes {paper_sized:.2f} s here, on one "
-    "core.\n"
-    "- **Time grows roughly linearly with the number of traces.** Here it grows as their number to "
-    f"the power {growth:.1f}, from {n[0]:,.0f} to {n[-1]:,.0f} traces. A power of 1 is linear. The "
-    "neighbour search pushes it towards 2, once the fitting is fast.\n"
-    "- **With thousands of loci and few cells, similar cells may be hard to find.** This is about "
-    "accuracy, and speed does not change it. Test such data by "
-    "[hiding spots](07_accuracy.ipynb)."
+    f"An exponent of 1 is linear. From {n[0]:,.0f} to {n[-1]:,.0f} simulated traces it is "
+    f"{growth:.1f}, as the neighbour search pushes it towards 2. The last claim is about accuracy, "
+    "and we have no real data of that size. Test yours with `tracing.holdout`."
 )
 
 # %% tags=["remove-input"]

@@ -1,4 +1,4 @@
-"""The whole book, built in a scratch copy. Only compiled code is cached between builds."""
+"""The whole book, built in a scratch copy. It is warm if the book or the tests have run here."""
 
 import os
 from functools import partial
@@ -12,4 +12,4 @@ def build(scratch):
     return partial(building.build, scratch / "copy", only=only, require_real=True)
 
 
-CASES = {"chromatin-book build, every chapter on real data": build}
+CASES = ONCE = {"chromatin-book build, every chapter on real data": build}
