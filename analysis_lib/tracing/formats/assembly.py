@@ -152,7 +152,7 @@ def assemble(
         np.bincount(r, minlength=len(names)) for r in (region_of_trace, region_of_locus)
     )
     require_memory(
-        30.0 * (n_traces @ n_loci),
+        30 * float(n_traces @ n_loci),
         f"{where}, with {n_traces.sum():,} traces of up to {n_loci.max():,} loci,",
         "Check that spots of one locus share its position or number, or read fewer regions.",
     )

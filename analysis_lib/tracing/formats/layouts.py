@@ -202,14 +202,14 @@ def find_layout(sheet: Sheet, columns: Columns | None) -> Layout:
     meta, trace = given.pop("meta", []), given.pop("trace", [])
     roles = {role: names[0] for role, names in given.items() if names}
     taken = list(roles.values())
-    for role, keys in NAMES.items():
+    for role, usual in NAMES.items():
         if role in given or (role == "trace" and trace):
             continue
         # Positions that were asked for are not overruled by a column that we took for numbers.
         if role == "locus" and "start" in given and not find_column(sheet, ["barcode"]):
             continue
         describes_trace = role in ("cell", "label", "chrom", "region", "allele", *SAMPLE_ROLES)
-        if column := find_column(sheet, keys, taken if describes_trace else taken + trace):
+        if column := find_column(sheet, usual, taken if describes_trace else taken + trace):
             roles[role] = column
 
     keys = {key_of(name): name for name in sheet.names}
