@@ -49,6 +49,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
+from scipy.optimize import curve_fit
 
 from analysis_lib import datasets, page, parallel, style, tracing
 from analysis_lib.datasets.reference_loops import planted_loops
@@ -100,7 +101,7 @@ fig, axes = plt.subplots(1, 2, figsize=(7.5, 3.1))
 loop_plots.loop_map(traces, raw_tests[shown].loops(0.1), ax=axes[0], title="Mean distance")
 look = {"limits_nm": (-6, 6), "cmap": "PuOr_r", "colourbar": "t", "title": "Pair against ring"}
 plots.distance_map(t_map, ax=axes[1], start_bp=traces.start_bp, **look)
-loop_plots.mark_loops(raw_tests[shown].loops(0.1), traces, ax=axes[1])
+loop_plots.mark_loops(raw_tests[shown].loops(0.1), traces, ax=axes[1], color="black")
 scales = raw_tests[shown].scales
 page.figure(
     fig,
@@ -264,6 +265,14 @@ if references:
         "the quartiles, and whiskers the range. Compare with Fig. 3c.",
         source,
     )
+if len(counted := calls["snapfish", 0.1]):
+    thinnest = counted.loc[counted["measured_traces"].idxmin()]
+    page.say(
+        "Check what a call rests on. After SnapFISH-IMPUTE, both anchors of a typical call were "
+        f"measured in {counted['measured_traces'].median():,.0f} traces. The call with the fewest, "
+        f"{thinnest['measured_traces']:,}, is on {page.literal(thinnest['chrom1'])} and has "
+        f"t = {thinnest['t']:.1f}."
+    )
 
 # %% [markdown]
 # ### Every cutoff at once
@@ -372,7 +381,7 @@ if source.name == "mesc-25kb" and not source.simulated:
     miss = (variants - PAPER).abs().sum(axis=1)
     page.say(
         f"{'One' if miss.min() == 0 else 'None'} of these rules gives the paper's three counts. "
-        f"The best is off by {miss.min()} loops in all, and our own rules by {miss.iloc[0]}. Of our "
+        f"The best is off by {miss.min()} loops in all, and ours by {miss.iloc[0]}. Of our "
         f"{counts['raw', 0.1]} raw calls, {(calls['raw', 0.1]['fdr'] > 0.001).sum()} have an FDR "
         "above 0.001, so a small change of rule moves the count a long way. An earlier SnapFISH "
         "had further background filters, which makes a stricter caller the likeliest cause. The "
@@ -483,6 +492,8 @@ page.table(table.rename(index=NAMES), "Means over the sizes, with 95% intervals.
 page.say(
     "The F1 of pooled draws is **{}** that of raw traces ({}). It is {} that of SnapFISH-IMPUTE "
     "({}).".format(*in_words("polymer_pooled", "raw"), *in_words("polymer_pooled", "snapfish"))
+    + f' The highest mean F1 is in the row "{NAMES[table["Mean F1"].idxmax()]}". One strong loop '
+    "is a narrow test, so read this beside the reference lists above and the false calls below."
 )
 
 # %% [markdown]
@@ -490,21 +501,39 @@ page.say(
 #
 # A reference list cannot show that a call is false, and a region with a strong loop rewards a
 # caller for being bold. So we add a test that the paper lacks. We simulate traces on the real loci,
-# and hide exactly the spots that the microscope missed. With no loop, every call is false. Then we
-# plant a short loop, closed in half of the traces, and see whether it is found.
+# with the real growth of distance with separation, and hide exactly the spots that the microscope
+# missed. With no loop, every call is false. Then we plant a short loop, closed in half of the
+# traces, and see whether it is found.
 #
 # We do this for each whole region, and for small samples of the region with the known loop. The
 # *complete* traces, with nothing hidden, show what a perfect microscope would give.
 
 
 # %%
-def simulated_trial(real, n_loops, seed):
+def chain_like(traces):
+    """The simulator's options that best give a region's mean distances."""
+
+    def distance(separation, step, exponent, noise):
+        return np.sqrt(step**2 * (separation / 25_000) ** (2 * exponent) + 6 * noise**2)
+
+    i, j = np.triu_indices(traces.n_loci, 1)
+    mean = tracing.pair_moments(traces)[0]
+    seen = np.isfinite(mean)
+    points = (traces.start_bp[j] - traces.start_bp[i])[seen], mean[seen]
+    bounds = [1, 0.1, 0], [np.inf, 0.5, np.inf]
+    step, exponent, noise = curve_fit(distance, *points, [150, 0.3, 50], bounds=bounds)[0]
+    return {"step_nm": step, "exponent": exponent, "noise_nm": (noise,) * 3}
+
+
+def simulated_trial(real, chain, n_loops, seed):
     random, real_tests = np.random.default_rng([n_loops, seed]), pair_tests(real)
     pairs = real_tests.table().query("eligible")
     span = pairs["start2"] - pairs["start1"]
     short = pairs.loc[span <= 3 * span.min(), ["locus1", "locus2"]].to_numpy()
     loops = random.permutation(short)[:n_loops]
-    complete = tracing.simulate_traces(real.n_traces, real.start_bp, loops=loops, rng=random)
+    complete = tracing.simulate_traces(
+        real.n_traces, real.start_bp, loops=loops, rng=random, **chain
+    )
     ways = test_every_way(complete.hide(~real.observed), seed) | {"complete": pair_tests(complete)}
     truth, near = planted_loops(complete), {"tolerance_bp": real_tests.scales.link_bp}
     outcome = {}
@@ -515,15 +544,16 @@ def simulated_trial(real, n_loops, seed):
     return pd.DataFrame(outcome).T
 
 
-small, allele = sizes[len(sizes) // 2], next(iter(alleles.values()))
+small, allele = sizes[: len(sizes) // 2 + 1], next(iter(alleles.values()))
+chain, samples = chain_like(allele), enumerate(np.resize(small, REPEATS))
 designs = {
-    "Whole regions": list(regions.values()),
-    f"Samples of {small}": [sample_of(allele, small, seed) for seed in range(REPEATS)],
+    "Whole regions": [(traces, chain_like(traces)) for traces in regions.values()],
+    "Small samples": [(sample_of(allele, size, seed), chain) for seed, size in samples],
 }
 trials = {}
 for design, sets in designs.items():
     for n_loops in (0, 1):
-        tasks = [(real, n_loops, seed) for seed, real in enumerate(sets)]
+        tasks = [(*pattern, n_loops, seed) for seed, pattern in enumerate(sets)]
         trials[design, n_loops] = sum(parallel.run_tasks(simulated_trial, tasks, label=design))
 
 # %% tags=["hide-input"]
@@ -545,7 +575,7 @@ left.invert_yaxis()
 page.figure(
     fig,
     "False calls and recall on simulated traces with the real gaps, at FDR 0.1 unless stated. The "
-    "number beside a bar counts its calls.",
+    f"number beside a bar counts its calls. Small samples have up to {max(small)} traces.",
     simulation,
 )
 false_calls = sum(trials[design, 0]["calls"] for design in designs).xs(0.1, level=1)
@@ -699,7 +729,8 @@ page.say(sentence)
 #
 # - Yu et al. 2024, SnapFISH-IMPUTE, Fig. 3a-e and Fig. S6.
 # - Lee et al. 2023, SnapFISH: the caller.
-# - Takei et al. 2021, Nature: the 25 kb traces. Huang et al. 2021, Nature Genetics: the Sox2 traces.
+# - Takei et al. 2021, Nature: the 25 kb traces.
+# - Huang et al. 2021, Nature Genetics: the Sox2 traces.
 # - Bonev et al. 2017 and Mumbach et al.: the reference loops.
 #
 # See the [full citations](../book/citing.md).

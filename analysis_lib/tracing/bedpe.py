@@ -91,7 +91,8 @@ def _from_file(path: Path) -> Sheet:
             for name, anchor in zip(sheet.names, ANCHORS, strict=False)
         ):
             raise ValueError(f"{sheet.name} has the columns {', '.join(sheet.names)}. {_LAYOUT}")
-        names = [*ANCHORS, *(sheet.names[6:] if own else _OPTIONAL)][: len(first)]
+        names = [*ANCHORS, *(sheet.names[6:] if own else _OPTIONAL)]
+        names = names[: max(6, *(len(header.trimmed(row)) for row in rows.values()))]
     width = max([len(names), *map(len, rows.values())])
     padded = [row + [""] * (width - len(row)) for row in rows.values()]
     table = pd.DataFrame(padded, index=list(rows), columns=range(width), dtype="string")

@@ -109,7 +109,7 @@ def _sums(
                         d = area[b, q, t] - area[a, q, t] - area[b, p, t] + area[a, p, t]
                         d -= area[e, s, t] - area[c, s, t] - area[e, r, t] + area[c, r, t]
                         d = d / size if size > 0 else 0.0
-                        count += size > 0
+                        count += 1 if size > 0 else 0
                         total += d
                         squares += d * d
                     out[ring, 4] += count

@@ -25,7 +25,8 @@ def mark_loops(
     places = np.interp(midpoints(loops)[in_region(loops, traces)], centres, np.arange(len(start)))
     x, y = places.T if below else places.T[::-1]
     usual = {"marker": "o", "markersize": 7, "color": style.VERMILION, "markeredgewidth": 1.4}
-    ax.plot(x, y, linestyle="", fillstyle="none", scalex=False, scaley=False, **(usual | look))
+    look = usual | look
+    ax.plot(x, y, linestyle="", fillstyle="none", scalex=False, scaley=False, **look)
     return ax
 
 

@@ -274,7 +274,7 @@ def pair_tests(
     }
     if share is not None:
         values["imputation_share"] = share[tested]
-    parameters = {
+    parameters: dict[str, Any] = {
         "imputed": imputed,
         "separation_bp": separation_bp,
         "partial_rings": partial_rings,

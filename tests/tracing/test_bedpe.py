@@ -43,6 +43,11 @@ def test_reads_lists_as_people_save_them(tmp_path, form):
     assert tracing.read_bedpe(path).iloc[:, :6].to_numpy().tolist() == EXPECTED
 
 
+def test_a_trailing_tab_is_no_column(tmp_path):
+    (path := tmp_path / "loops.bedpe").write_text(ROWS.replace("\n", "\t\n"))
+    assert tracing.read_bedpe(path).to_numpy().tolist() == EXPECTED
+
+
 def test_reads_gzip_workbooks_and_midpoints(tmp_path):
     (tmp_path / "a.bedpe.gz").write_bytes(gzip.compress(ROWS.encode()))
     pd.DataFrame(EXPECTED).to_excel(tmp_path / "a.xlsx", header=False, index=False)
