@@ -167,7 +167,7 @@ calls = {(method, fdr): loops_of(tests[method], fdr) for method in METHODS for f
 # %%
 listed, lists = source, {}
 if REFERENCE is not None:
-    files = REFERENCE if isinstance(REFERENCE, dict) else {"Your list": REFERENCE}
+    files = REFERENCE if isinstance(REFERENCE, dict) else {"your list": REFERENCE}
     lists = {name: tracing.read_bedpe(file) for name, file in files.items()}
 elif source.name == "mesc-25kb" and source.simulated:
     lists = datasets.simulate("mesc-loops")
@@ -506,7 +506,8 @@ page.say(
 # traces, and see whether it is found.
 #
 # We do this for each whole region, and for small samples of the region with the known loop. The
-# *complete* traces, with nothing hidden, show what a perfect microscope would give.
+# *complete* traces, with nothing hidden, show what a perfect microscope would give. If a method
+# finds more loops than they do, look at its false calls.
 
 
 # %%
@@ -594,8 +595,8 @@ page.takeaways(
     f"Raw traces give {counts['raw', 0.1]} loops (paper: 16), and SnapFISH-IMPUTE gives "
     f"{counts['snapfish', 0.1]} (paper: 30). "
     + (
-        f"Of these, {match['raw', 0.1]} and {match['snapfish', 0.1]} match our "
-        f"{page.literal(first)} list (paper: 14 and 14, with its own list)."
+        f"Of these, {match['raw', 0.1]} and {match['snapfish', 0.1]} match a loop of "
+        f"{page.literal(first)} (paper: 14 and 14, with its own list)."
         if references
         else ""
     ),
@@ -620,7 +621,8 @@ def as_substitute(data):
     return data if data.simulated else datasets.Source(data.name, "substitute")
 
 
-traced = source if source.name == "mesc-25kb" else as_substitute(source)
+# A count on other traces is no check of the paper's.
+published, traced = (counts, source) if source.name == "mesc-25kb" else ({}, as_substitute(source))
 sox2 = sampled if sampled.name == "sox2-5kb" else as_substitute(sampled)
 KEYS = ["same_true_loops", "strict_keeps", "strict_precision", "weaker_false_loops", "second_list"]
 by_list = dict.fromkeys(KEYS)
@@ -637,11 +639,11 @@ if len(references) > 1:
 gains = {name: gain("snapfish", "raw", a)[0] for a, name in enumerate(alleles)}
 page.scorecard(
     "loop_calling",
-    raw_calls=(counts[raw], traced),
-    imputed_calls=(counts[loose], traced),
-    strict_calls=(counts[strict], traced),
-    linear_calls=(counts["linear", 0.001], traced),
-    cubic_calls=(counts["cubic", 0.001], traced),
+    raw_calls=(published.get(raw), traced),
+    imputed_calls=(published.get(loose), traced),
+    strict_calls=(published.get(strict), traced),
+    linear_calls=(published.get(("linear", 0.001)), traced),
+    cubic_calls=(published.get(("cubic", 0.001)), traced),
     **{key: (value, as_substitute(source)) for key, value in by_list.items()},
     sox2_129=(gains.get("129"), sox2),
     sox2_cast=(gains.get("CAST"), sox2),
@@ -689,6 +691,10 @@ page.say(sentence)
 # **The FDR is that of pairs, not of loops.** It also counts pairs that are significantly *further*
 # than their rings, and the test treats a pair and its ring as independent though they come from the
 # same traces. Read the cutoff as a dial, and the simulations as its calibration.
+#
+# **A noisy probe can make a stripe.** It lengthens every distance to its locus, and so the rings of
+# its neighbours, which then look close to everything. Distrust calls that line up along a stripe
+# in the map of $t$.
 #
 # **Pooling is only as good as the model.** Rubin's rules allow for the doubt that the polymer model
 # knows about. From few traces the model learns little of any one pair, so its draws pull a loop
