@@ -24,7 +24,12 @@ def mark_loops(
     centres = (start + np.fmax(traces.loci["end"].to_numpy(float, na_value=np.nan), start)) / 2
     places = np.interp(midpoints(loops)[in_region(loops, traces)], centres, np.arange(len(start)))
     x, y = places.T if below else places.T[::-1]
-    usual = {"marker": "o", "markersize": 7, "color": style.VERMILION, "markeredgewidth": 1.4}
+    usual: dict[str, Any] = {
+        "marker": "o",
+        "markersize": 7,
+        "color": style.VERMILION,
+        "markeredgewidth": 1.4,
+    }
     look = usual | look
     ax.plot(x, y, linestyle="", fillstyle="none", scalex=False, scaley=False, **look)
     return ax
