@@ -56,6 +56,9 @@ def find_separator(lines: list[str]) -> str:
         return sum(is_number(cell) for row in rows for cell in row), len(rows) * (separator != " ")
 
     merits = {separator: merit(separator) for separator in "\t;,| "}
+    # Thousands commas cut a line into more numbers than its tabs do.
+    if merits["\t"][0] and not any(re.search(r"[,;|]\s*\t", line) for line in lines):
+        return "\t"
     best = max(merits, key=merits.__getitem__)
     return best if any(merits[best]) else ","
 

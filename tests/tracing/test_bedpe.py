@@ -25,6 +25,9 @@ SAVED = {
     ),
     "much text": ROWS.replace("\n", "\ta\tb\tc\td\te\tf\tg\th\n"),
     "thousands": re.sub(r"000\b", ",000", ROWS),
+    "many thousands": re.sub(r"\t(\d+)000\b", r"\t\1,000", ROWS).replace(
+        "\n", "\t1,234,567,890,123\n"
+    ),
     "from R": NAMES + "".join(f'"{n}"\t{row}\n' for n, row in enumerate(ROWS.splitlines(), 1)),
     "reordered": "chr1,chr2,start1,start2,end1,end2\nchr1,chr1,1e+03,8000,2000,9000\n"
     "chrX,chrX,0,7e+04,5000,75000\n",
