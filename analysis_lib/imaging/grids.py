@@ -5,6 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from analysis_lib import parallel
+
 #: Output voxels per product. Small blocks skip the zeros of the banded matrix.
 _BLOCK = 48
 
@@ -71,9 +73,11 @@ def smooth(
     counts = [int(count) for count in (data.shape if shape is None else shape)]
     result = np.ascontiguousarray(data, dtype=np.float32)
     # Shrinking axes go first, so that the others have less to do.
-    for axis in sorted(range(3), key=lambda axis: counts[axis] / data.shape[axis]):
-        if sigma_voxels[axis] > 0.2 or counts[axis] != data.shape[axis]:
-            result = _along(result, axis, counts[axis], float(sigma_voxels[axis]), zero_outside)
+    axes = sorted(range(3), key=lambda axis: counts[axis] / data.shape[axis])
+    with parallel.single_threaded_blas():
+        for axis in axes:
+            if sigma_voxels[axis] > 0.2 or counts[axis] != data.shape[axis]:
+                result = _along(result, axis, counts[axis], float(sigma_voxels[axis]), zero_outside)
     return result.copy() if np.may_share_memory(result, data) else result
 
 
