@@ -91,7 +91,7 @@ def as_finished(
     hidden = not label or executor is SERIAL or bool(os.environ.get("TQDM_DISABLE"))
     with (
         pool(executor) as workers,
-        tqdm(total=total, desc=label, delay=2, leave=False, disable=hidden) as progress,
+        tqdm(total=total, desc=label, delay=2, leave=False, disable=hidden or None) as progress,
     ):
         ahead = 1 if workers is SERIAL else 2 * worker_count(workers)
         try:

@@ -1,11 +1,14 @@
 """How unlike two traces are: resized maps and their root-mean-square difference (Eq. 3-5)."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import intrinsic
 
 from analysis_lib.tracing.distances import pair_count
+from analysis_lib.tracing.donors import pack_bits
 
 SIDE = 20
 MIN_SHARED = 0.8
@@ -72,14 +75,26 @@ def shared_cutoff(resized: np.ndarray) -> float:
     return min(MIN_SHARED, float(np.quantile(share[np.triu_indices(len(share), 1)], 0.99)))
 
 
+@intrinsic
+def _count_bits(_: Any, word: Any) -> Any:
+    return numba.int64(word), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _filtered_means(
-    squares: np.ndarray, shared: np.ndarray, needed: np.ndarray, rows: np.ndarray
+    squares: np.ndarray, known_bits: np.ndarray, needed: np.ndarray, rows: np.ndarray
 ) -> None:
+    """``known_bits`` is ``(words, traces)``: the entries that each trace has."""
+    counts = np.empty(len(needed), np.int32)
     for r in range(len(rows)):
-        row, counts, own = squares[r], shared[r], needed[rows[r]]
+        row, own = squares[r], needed[rows[r]]
+        counts[:] = 0
+        for word in range(len(known_bits)):
+            bits, own_bits = known_bits[word], known_bits[word, rows[r]]
+            for other in range(len(row)):
+                counts[other] += _count_bits(own_bits & bits[other])
         for other in range(len(row)):
-            mean = max(row[other], np.float32(0)) / counts[other]
+            mean = max(row[other], np.float32(0)) / np.float32(counts[other])
             row[other] = mean if counts[other] >= min(own, needed[other]) else np.float32(np.inf)
         row[rows[r]] = np.inf
 
@@ -96,17 +111,17 @@ def squared_dissimilarities(
     # Over shared entries, sum (a - b)^2 = a^2 . known(b) + known(a) . b^2 - 2 a . b: one product.
     terms = np.zeros((traces, 3, entries), np.float32)
     known, squared, values = terms.transpose(1, 0, 2)
-    np.copyto(values, resized, where=np.isfinite(resized, out=np.empty(resized.shape, bool)))
+    finite = np.isfinite(resized)
+    np.copyto(values, resized, where=finite)
     np.square(values, out=squared)
-    known[:] = np.isfinite(resized)
-    needed = np.maximum(np.ceil(cutoff * known.sum(axis=1, dtype=float) - 1e-4), 1)
-    needed = needed.astype(np.float32)
-    buffers = np.empty((2, min(BLOCK, len(rows)), traces), np.float32)
+    known[:] = finite
+    known_bits = np.ascontiguousarray(pack_bits(finite).T)
+    needed = np.maximum(np.ceil(cutoff * finite.sum(axis=1) - 1e-4), 1).astype(np.int32)
+    buffer = np.empty((min(BLOCK, len(rows)), traces), np.float32)
     for first in range(0, len(rows), BLOCK):
         block = rows[first : first + BLOCK]
-        squares, shared = buffers[:, : len(block)]
+        squares = buffer[: len(block)]
         left = np.hstack([squared[block], known[block], -2 * values[block]])
         np.matmul(left, terms.reshape(traces, -1).T, out=squares)
-        np.matmul(known[block], known.T, out=shared)
-        _filtered_means(squares, shared, needed, block)
+        _filtered_means(squares, known_bits, needed, block)
         yield block, squares

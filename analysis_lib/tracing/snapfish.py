@@ -33,14 +33,14 @@ def check_size(n_traces: int, n_loci: int, *, workers: int = 1) -> None:
         raise ValueError(f"{job} is past the limit of {limits}. {remedy}")
     entries = dissimilarity.resized_pair_count(n_loci)
     shared = n_traces * (120 * n_loci + 8 * entries) + 70 * pair_count(n_loci)
-    each = n_traces * (14 * entries + 8 * dissimilarity.BLOCK) + 50 * pair_count(n_loci)
+    each = n_traces * (14 * entries + 4 * dissimilarity.BLOCK) + 50 * pair_count(n_loci)
     require_memory(shared + workers * each, job, remedy)
 
 
 def _task_slices(count: int, seconds: float, executor: Executor, multiple: int = 1) -> list[slice]:
     """Cut up about ``seconds`` of work. Each task carries large arrays, so tasks are few."""
     workers = parallel.worker_count(executor)
-    parts = min(workers, 1 + int(seconds / 0.01)) * min(8, 1 + int(seconds / workers / 3))
+    parts = min(workers, 1 + int(seconds / 0.01)) * min(8, 1 + int(seconds / workers / 8))
     return parallel.split(count, parts, multiple=multiple)
 
 
