@@ -348,9 +348,10 @@ else:
     gain = (alone.map(warm_s) / benchmarks["warm_s"])[alone != benchmarks["case"]].dropna()
     notes[gain.index] = [f"{times:.2f} times as fast as one worker." for times in gain]
     figures = benchmarks[["cold_s", "warm_s", "cpu_s", "peak_gb"]].map(lambda x: float(f"{x:.3g}"))
-    shown = pd.concat([benchmarks[["group", "case"]], figures, notes], axis=1).set_axis(
-        ["Part", "Case", "Cold (s)", "Warm (s)", "CPU (s)", "Memory (GB)", "Note"], axis=1
-    )
+    cases = benchmarks["group"].str.capitalize() + ": " + benchmarks["case"] + ". " + notes
+    peer_first = benchmarks["group"].map({"peer": 0, "imputation": 1}).sort_values(kind="stable")
+    shown = pd.concat([cases, figures], axis=1).loc[peer_first.index]
+    shown.columns = ["Case", "Cold (s)", "Warm (s)", "CPU (s)", "Memory (GB)"]
     records = benchmarks.groupby(["command", "hardware", "date"], sort=False)["group"].unique()
     page.table(
         shown,

@@ -92,7 +92,7 @@ def _filtered_means(
         for word in range(len(known_bits)):
             bits, own_bits = known_bits[word], known_bits[word, rows[r]]
             for other in range(len(row)):
-                counts[other] += _count_bits(own_bits & bits[other])
+                counts[other] += _count_bits(own_bits & bits[other])  # type: ignore[call-arg]
         for other in range(len(row)):
             mean = max(row[other], np.float32(0)) / np.float32(counts[other])
             row[other] = mean if counts[other] >= min(own, needed[other]) else np.float32(np.inf)
