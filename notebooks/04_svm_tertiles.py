@@ -97,7 +97,7 @@ if left_out := [page.literal(name) for name in source.data if name not in region
 # in turn. **Lower is better here**: 50% means that it found nothing.
 #
 # As a control, we repeat everything with the group labels shuffled. That shows how far from 50%
-# chance alone can go. The methods are those of [the last chapter](03_distance_maps.ipynb).
+# chance alone can go. The methods are those of [the previous chapter](03_distance_maps.ipynb).
 
 # %%
 METHODS = ["linear", "cubic", "mean", "snapfish", "polymer"]

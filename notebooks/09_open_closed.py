@@ -391,7 +391,7 @@ validation = shown.accuracy["accuracy"]["validation"]
 page.takeaways(
     f"With {whose}, {target:,} domains are closed and {shown.classes['open'].sum():,} open. A "
     f"model of {listed(shown.features)} recovers {validation:.1%} of the validation labels. A "
-    f"cloud with no classes scores {null_accuracy:.1%}.",
+    f"simulated cloud with no classes scores {null_accuracy:.1%}.",
     f"Other seeds give {totals.min():,} to {totals.max():,} closed domains, and {REPEATS} new "
     f"splits give {feature_sets} different sets of features.",
     *(

@@ -135,7 +135,7 @@ plots.detection_by_locus(traces, ax=axes[1])
 plots.detection_by_trace(traces, ax=axes[2])
 page.figure(
     fig,
-    f"Where spots are missing in {page.literal(shown)}. Dashed lines mark the mean. A pale column "
+    f"Missing spots of region {page.literal(shown)}. Dashed lines mark the mean. A pale column "
     "on the left, or a short bar in the middle, is a probe that worked badly. A second hump on "
     "the right, at low detection, may be traces that were cut in two.",
     source,
@@ -279,7 +279,7 @@ right.axline((np.nanmin(before_nm),) * 2, slope=1, color=style.DARK, linewidth=0
 right.set(xlabel="Measured (nm)", ylabel="With imputed spots (nm)")
 page.figure(
     fig,
-    f"Mean distances in {page.literal(shown)}. Left: the two halves should mirror each other. "
+    f"Mean distances in region {page.literal(shown)}. Left: the halves should mirror each other. "
     "Right: a point for each pair of loci. Points above the line are pairs that imputation moved "
     "apart.",
     source,
@@ -335,7 +335,7 @@ if n_loops:
     loop_plots.loop_map(regions[best], calls[best], ax=ax, colourbar="Mean distance (nm)")
     page.figure(
         fig,
-        f"Loops in {page.literal(best)}, the region with the strongest. Each circle should mark a "
+        f"Loops in region {page.literal(best)}, which has the strongest. Each circle should mark a "
         "patch that is nearer than its surroundings. Distrust one that lies on a poorly detected "
         "locus.",
         source,
@@ -378,7 +378,7 @@ page.takeaways(
     if len(errors_nm)
     else "No hidden spot was filled by every method, so the imputers could not be compared.",
     f"**{style.METHOD_NAMES[METHOD]}** filled {n_imputed:,} spots, and changed the mean distances "
-    f"of {page.literal(shown)} by a median of {change.median():+.1%}. "
+    f"of region {page.literal(shown)} by a median of {change.median():+.1%}. "
     + (f"Loops found in the measured spots: {n_loops}." if calls else "Loops could not be tested."),
 )
 

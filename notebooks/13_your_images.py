@@ -213,9 +213,10 @@ if result is None:
 else:
     states = result.labels.value_counts()
     clusters = (
-        f"{states.get('closed', 0):,} domains fall in the closed cluster and "
-        f"{states.get('open', 0):,} in the open one. These are names of clusters, not measured "
-        "accessibility."
+        f"{states.get('closed', 0):,} domains fall in the closed cluster, "
+        f"{states.get('open', 0):,} in the open one and "
+        f"{(~result.labels.isin(['open', 'closed'])).sum():,} in neither. These are names of "
+        "clusters, not measured accessibility."
     )
 page.takeaways(
     f"Stacks measured: {len(good):,} of {len(stacks):,}. Domains found: {len(table):,}.",
