@@ -49,6 +49,13 @@ def blank_out(text: pa.Array, markers: tuple[str, ...] = MISSING) -> pa.Array:
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(markers)), None, text)
 
 
+def composed(text: pa.Array) -> pa.Array:
+    """One spelling for each accented letter. Older versions of Arrow cannot compose them."""
+    if pc.all(pc.string_is_ascii(text)).as_py():
+        return text
+    return pa.array([t and unicodedata.normalize("NFC", t) for t in text.to_pylist()], text.type)
+
+
 def _first_misfit(text: pa.Array, pattern: str) -> int:
     return pc.index(pc.match_substring_regex(text, f"{pattern}|{_INFINITE}"), False).as_py()
 

@@ -22,7 +22,7 @@ def _text(sheet: Sheet, name: str) -> pd.Series:
     raw = sheet.raw(name)
     if sheet.ours:
         return cells.unprotect(raw).to_pandas()
-    return cells.blank_out(pc.utf8_normalize(raw, "NFC"), ("",)).to_pandas()
+    return cells.blank_out(cells.composed(raw), ("",)).to_pandas()
 
 
 def _inferred(sheet: Sheet, name: str) -> pd.Series:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from analysis_lib.tables import cells
 from analysis_lib.tables.header import Header, split, trimmed
@@ -160,9 +159,7 @@ class Sheet:
         """A loaded column as text, NA where it is empty."""
         codes, values = self._distinct(name)
         text = cells.to_text(values)
-        text = (
-            cells.unprotect(text) if self.ours else cells.blank_out(pc.utf8_normalize(text, "NFC"))
-        )
+        text = cells.unprotect(text) if self.ours else cells.blank_out(cells.composed(text))
         merged = text.dictionary_encode()
         return pd.Categorical.from_codes(
             merged.indices.fill_null(-1).to_numpy()[codes],
