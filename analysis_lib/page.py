@@ -62,8 +62,9 @@ def banner(*sources: Source) -> None:
             "warning",
             "Simulated data",
             f"This page uses a seeded simulation in place of {' and '.join(names)}. Results "
-            "marked as simulated show how the method works, and say nothing of real cells or of "
-            "the paper. `chromatin-book fetch NAME` gets a real data set.",
+            "from it, in the text as in the marked figures, show how the method works, and say "
+            "nothing of real cells or of the paper. `chromatin-book fetch NAME` gets a real "
+            "data set.",
             top=0,
         )
 

@@ -346,7 +346,7 @@ else:
     warm_s = benchmarks.groupby("case")["warm_s"].first()
     alone = benchmarks["case"].str.replace(r" x 2$", " x 1", regex=True)
     gain = (alone.map(warm_s) / benchmarks["warm_s"])[alone != benchmarks["case"]].dropna()
-    notes[gain.index] = [f"{times:.2f} times as fast as one worker." for times in gain]
+    notes[gain.index] = [f"That is {times:.2f} times as fast as one worker." for times in gain]
     figures = benchmarks[["cold_s", "warm_s", "cpu_s", "peak_gb"]].map(lambda x: float(f"{x:.3g}"))
     cases = benchmarks["group"].str.capitalize() + ": " + benchmarks["case"] + ". " + notes
     peer_first = benchmarks["group"].map({"peer": 0, "imputation": 1}).sort_values(kind="stable")
@@ -355,7 +355,8 @@ else:
     records = benchmarks.groupby(["command", "hardware", "date"], sort=False)["group"].unique()
     page.table(
         shown,
-        "The recorded benchmarks. *mpi x 2* means two workers of that engine. "
+        "The recorded benchmarks. The inputs are **simulated**, unless a case names Sox2, "
+        "mesc-25kb or real data. *mpi x 2* means two workers of that engine. "
         + " ".join(
             f"Rows of {', '.join(groups)}: `{command}` on {date}, with {page.literal(hardware)}."
             for (command, hardware, date), groups in records.items()

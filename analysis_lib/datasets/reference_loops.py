@@ -68,4 +68,8 @@ def planted_loops(traces: tracing.Traces) -> pd.DataFrame:
 
 def simulate() -> dict[str, pd.DataFrame]:
     """One list, ``Planted``: the loops of the simulated 25 kb regions."""
-    return {"Planted": pd.concat(map(planted_loops, mesc.simulate().values()), ignore_index=True)}
+    return {
+        "the planted list": pd.concat(
+            map(planted_loops, mesc.simulate().values()), ignore_index=True
+        )
+    }
