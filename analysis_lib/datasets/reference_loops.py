@@ -67,9 +67,6 @@ def planted_loops(traces: tracing.Traces) -> pd.DataFrame:
 
 
 def simulate() -> dict[str, pd.DataFrame]:
-    """One list, ``Planted``: the loops of the simulated 25 kb regions."""
-    return {
-        "the planted list": pd.concat(
-            map(planted_loops, mesc.simulate().values()), ignore_index=True
-        )
-    }
+    """One list: the loops planted in the simulated 25 kb regions."""
+    loops = pd.concat(map(planted_loops, mesc.simulate().values()), ignore_index=True)
+    return {"the planted list": loops}
