@@ -82,6 +82,12 @@ def figure(fig: Figure, caption: str, source: Source, *more: Source) -> None:
     """Show a figure with its caption, stamped if any of its sources is simulated."""
     simulated = _origin((source, *more)) == "simulated"
     if simulated:
+        # Saving widens the figure to hold the stamp, and an unpinned legend would rise into it.
+        fig.draw_without_rendering()
+        fig.set_layout_engine("none")
+        for legend in fig.legends:
+            anchor = legend.get_bbox_to_anchor().frozen().transformed(fig.transFigure.inverted())
+            legend.set_bbox_to_anchor(anchor, fig.transFigure)
         fig.text(
             1, 1.02, "SIMULATED DATA", ha="right", va="bottom", color=style.VERMILION, weight=700
         )
